@@ -1,0 +1,1 @@
+"""Benchmarks; docs/performance.md and docs/results.md give the commands and figures."""

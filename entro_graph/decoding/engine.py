@@ -1,0 +1,255 @@
+"""The worker thread that batches the requests of all concurrent runs into forward passes."""
+
+import atexit
+import threading
+import time
+import weakref
+from collections import OrderedDict
+from collections.abc import Sequence
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from dataclasses import dataclass, field
+from queue import Empty, SimpleQueue
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from entro_graph.decoding.protocol import StepOutput, StepRequest, Tokenizer
+from entro_graph.decoding.sampling import Sampler, SamplingRow
+from entro_graph.decoding.sequence import TokenSequence
+from entro_graph.errors import DecoderError, OverloadedError
+
+MAX_WAITING_REQUESTS = 16384
+_MAX_DRAFT_LENGTH = 4
+_RELEASED_RUN_HISTORY = 4096
+_IDLE_TIMEOUT_SECONDS = 1.0  # an idle worker exits, so that an unreferenced model can be freed
+
+
+class Backend(Protocol):
+    """Owns the model and the KV cache. Only the worker thread calls it."""
+
+    context_length: int
+    draft_row_limit: int  # a pass with this many rows costs about as much as a pass with one
+    prefetch_row_limit: int  # beyond this many rows, a pass costs in proportion to its rows
+
+    def compute_logits(self, sequences: Sequence[TokenSequence]) -> tuple[list[TokenSequence], Tensor]:
+        """Advance `sequences`, given by priority. Return those that have logits, with a row per input id."""
+
+    def commit_tokens(self, sequence: TokenSequence) -> None:
+        """Keep the cache entries of the tokens that the sequence accepted."""
+
+    def release_sequence(self, sequence: TokenSequence) -> None: ...
+
+
+@dataclass(eq=False)
+class _Submission:
+    run_id: str
+    requests: Sequence[StepRequest]
+    deadline: float | None
+    future: Future[list[StepOutput]] = field(default_factory=Future)
+    sequences: list[TokenSequence] = field(default_factory=list)
+
+
+class LocalDecoder:
+    def __init__(self, backend: Backend, tokenizer: Tokenizer) -> None:
+        self.backend = backend
+        self._tokenizer = tokenizer
+        self._sampler = Sampler()
+        self._commands: SimpleQueue[_Submission | str] = SimpleQueue()  # a string releases that run
+        self._lock = threading.RLock()  # reentrant, since a signal handler or finalizer may release a run
+        self._worker: threading.Thread | None = None
+        self._is_closed = False
+        self._waiting_count = 0
+        self._released_runs: OrderedDict[str, None] = OrderedDict()
+        # The worker alone reads the following.
+        self._submissions: list[_Submission] = []
+        self._paused: dict[str, list[TokenSequence]] = {}
+        _open_decoders.add(self)
+
+    def submit_steps(
+        self, requests: Sequence[StepRequest], *, run_id: str, deadline: float | None
+    ) -> Future[list[StepOutput]]:
+        for request in requests:
+            _validate_request(request, self.backend.context_length)
+        submission = _Submission(run_id, requests, deadline)
+        with self._lock:
+            if self._is_closed:
+                raise DecoderError("The model is closed. Call load_model again.")
+            if self._waiting_count + len(requests) > MAX_WAITING_REQUESTS:
+                raise OverloadedError(
+                    f"The decoder has {self._waiting_count} chains waiting, and its limit is "
+                    f"{MAX_WAITING_REQUESTS}. Retry later, or lower the concurrency."
+                )
+            self._waiting_count += len(requests)
+            self._send_command(submission)
+        return submission.future
+
+    def release_run(self, run_id: str) -> None:
+        with self._lock:
+            if not self._is_closed:
+                self._send_command(run_id)
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            self._send_command("")
+            worker = self._worker
+        if worker and worker is not threading.current_thread():
+            worker.join()
+
+    def _send_command(self, command: _Submission | str) -> None:
+        self._commands.put(command)
+        if self._worker is None:
+            self._worker = threading.Thread(target=self._run_worker, name="entro-graph-decoder", daemon=True)
+            self._worker.start()
+
+    @torch.inference_mode()
+    def _run_worker(self) -> None:
+        while self._receive_commands():
+            self._complete_submissions()
+            if self._submissions:
+                self._run_forward_pass()
+                self._complete_submissions()
+
+    def _receive_commands(self) -> bool:
+        """Apply the queued commands, and return whether the worker keeps running."""
+        with suppress(Empty):
+            while True:
+                should_wait = not self._submissions and not self._is_closed
+                command = self._commands.get(should_wait, _IDLE_TIMEOUT_SECONDS)
+                if isinstance(command, str):
+                    self._cancel_run(command)
+                else:
+                    self._start_submission(command)
+        with self._lock:
+            if self._is_closed:
+                for run_id in {*self._paused, *(submission.run_id for submission in self._submissions)}:
+                    self._cancel_run(run_id)
+            if self._submissions or not self._commands.empty():
+                return True
+            self._worker = None
+            return False
+
+    def _start_submission(self, submission: _Submission) -> None:
+        self._submissions.append(submission)
+        if submission.run_id in self._released_runs:
+            self._cancel_run(submission.run_id)
+            return
+        paused = {id(sequence): sequence for sequence in self._paused.pop(submission.run_id, [])}
+        try:
+            for request in submission.requests:
+                key = next((key for key, sequence in paused.items() if sequence.try_continue(request)), None)
+                submission.sequences.append(TokenSequence(request, self._tokenizer) if key is None else paused.pop(key))
+        except Exception as error:
+            self._finish_submission(submission, error)
+        for sequence in paused.values():
+            self.backend.release_sequence(sequence)
+
+    def _cancel_run(self, run_id: str) -> None:
+        self._released_runs[run_id] = None
+        if len(self._released_runs) > _RELEASED_RUN_HISTORY:
+            self._released_runs.popitem(last=False)
+        for submission in [submission for submission in self._submissions if submission.run_id == run_id]:
+            self._finish_submission(submission, None)
+        for sequence in self._paused.pop(run_id, []):
+            self.backend.release_sequence(sequence)
+
+    def _complete_submissions(self) -> None:
+        now = time.monotonic()
+        for submission in list(self._submissions):
+            is_expired = submission.deadline is not None and now >= submission.deadline
+            if submission.future.cancelled():
+                self._finish_submission(submission, None)
+            elif is_expired or all(sequence.step.finish_reason for sequence in submission.sequences):
+                outputs = [
+                    sequence.step.build_output(sequence.decoded_token_count) for sequence in submission.sequences
+                ]
+                self._finish_submission(submission, outputs)
+
+    def _finish_submission(self, submission: _Submission, result: list[StepOutput] | Exception | None) -> None:
+        """Resolve the future with `result`, or cancel it if `result` is None."""
+        self._submissions.remove(submission)
+        with self._lock:
+            self._waiting_count -= len(submission.requests)
+        for sequence in submission.sequences:
+            if isinstance(result, list) and sequence.step.request.may_continue:
+                self._paused.setdefault(submission.run_id, []).append(sequence)
+            else:
+                self.backend.release_sequence(sequence)
+        with suppress(InvalidStateError):  # the caller may have cancelled the future
+            if result is None:
+                submission.future.cancel()
+            elif isinstance(result, Exception):
+                submission.future.set_exception(result)
+            else:
+                submission.future.set_result(result)
+
+    def _select_sequences(self) -> list[TokenSequence]:
+        """Return the unfinished sequences, and fill cheap rows with prefetches and then drafts.
+
+        A sequence prefetches only while its own submission is unfinished, so that the batches of
+        a single run do not depend on timing.
+        """
+        sequences = [sequence for submission in self._submissions for sequence in submission.sequences]
+        selected = [sequence for sequence in sequences if sequence.step.finish_reason is None]
+        prefetching = [sequence for sequence in sequences if sequence.step.finish_reason and sequence.can_prefetch]
+        selected += prefetching[: max(self.backend.prefetch_row_limit - len(selected), 0)]
+        spare_row_count = self.backend.draft_row_limit - len(selected)
+        selected = [sequence for sequence in selected if len(sequence.token_ids) < self.backend.context_length]
+        for sequence in selected:
+            remaining_length = self.backend.context_length - len(sequence.token_ids) - 1
+            sequence.propose_draft(min(spare_row_count, remaining_length, _MAX_DRAFT_LENGTH))
+            spare_row_count -= len(sequence.proposed_ids)
+        return selected
+
+    def _run_forward_pass(self) -> None:
+        try:
+            sequences, logits = self.backend.compute_logits(self._select_sequences())
+            rows = [row for sequence in sequences for row in _create_sampling_rows(sequence)]
+            tokens = iter(self._sampler.sample_tokens(logits, rows) if rows else ())
+        except Exception as error:
+            for submission in list(self._submissions):
+                self._finish_submission(submission, error)
+            return
+        errors: dict[TokenSequence, Exception] = {}
+        for sequence in sequences:
+            try:
+                sequence.accept_tokens([next(tokens) for _ in sequence.get_input_ids()])
+                self.backend.commit_tokens(sequence)
+            except Exception as error:  # from a caller's stopping criteria, so other runs continue
+                errors[sequence] = error
+        for submission in list(self._submissions) if errors else ():
+            if failed := errors.keys() & set(submission.sequences):
+                self._finish_submission(submission, errors[failed.pop()])
+
+
+def _validate_request(request: StepRequest, context_length: int) -> None:
+    if not request.token_ids or not len(request.forced_token_ids) <= request.max_new_tokens > 0:
+        raise DecoderError("A request needs token_ids, and a positive max_new_tokens that covers forced_token_ids.")
+    if len(request.token_ids) + request.max_new_tokens > context_length:
+        raise DecoderError(
+            f"{len(request.token_ids)} tokens and max_new_tokens={request.max_new_tokens} exceed "
+            f"the context length of {context_length}."
+        )
+
+
+def _create_sampling_rows(sequence: TokenSequence) -> list[SamplingRow]:
+    request, position = sequence.step.request, len(sequence.token_ids)
+    rows = [
+        SamplingRow(request.sampling, request.seed, position + index, token_id if sequence.is_forcing else None)
+        for index, token_id in enumerate(sequence.proposed_ids)
+    ]
+    allowed_ids = sequence.step.get_allowed_token_ids()
+    return [*rows, SamplingRow(request.sampling, request.seed, position + len(rows), None, allowed_ids)]
+
+
+_open_decoders: weakref.WeakSet[LocalDecoder] = weakref.WeakSet()
+
+
+@atexit.register
+def _close_decoders() -> None:
+    # The interpreter aborts if it finalizes while a daemon thread is inside torch.
+    for decoder in list(_open_decoders):
+        if decoder._worker:
+            decoder.close()

@@ -1,0 +1,111 @@
+"""The compiled graph: it ties each call to a decoder run, and lifts LangChain's recursion and thread limits."""
+
+import sys
+import uuid
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import aclosing, closing
+from typing import Any, cast, override
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import get_config_list, var_child_runnable_config
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.types import Command
+from pydantic import BaseModel
+
+from entro_graph.errors import SettingsError
+from entro_graph.graph.cancellation import RunGroup
+from entro_graph.graph.inputs import validate_input
+from entro_graph.graph.preparation import RunPreparer
+from entro_graph.graph.state import ReasoningContext
+from entro_graph.settings import parse_model
+
+RUN_ID_KEY = "__entro_graph_run_id"
+_GROUP_KEY = "__entro_graph_run_group"
+_BATCH_CONCURRENCY = 64
+_END = object()
+
+type _Configs = RunnableConfig | Sequence[RunnableConfig] | None
+
+
+class ReasoningGraph(CompiledStateGraph[Any, Any, Any, Any]):
+    def __init__(self, *, preparer: RunPreparer, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.preparer = preparer
+
+    @override
+    def stream(  # type: ignore[override]
+        self, input: Any, config: RunnableConfig | None = None, *, context: Any = None, **kwargs: Any
+    ) -> Iterator[Any]:
+        context, run_id = self._validate_call(input, context), uuid.uuid4().hex
+        group: RunGroup = (config or {}).get("configurable", {}).get(_GROUP_KEY) or RunGroup(
+            self.preparer.model.decoder
+        )
+        chunks = super().stream(input, _configure_run(config, run_id), context=context, **kwargs)
+        with closing(cast("Any", chunks)):
+            group.add_run(run_id)
+            try:
+                while True:
+                    with group.cancel_on_interrupt():
+                        chunk = next(chunks, _END)
+                    if chunk is _END:
+                        return
+                    yield chunk
+            finally:
+                group.release_run(run_id)  # before closing `chunks`, which waits for a running node
+
+    @override
+    async def astream(  # type: ignore[override]
+        self, input: Any, config: RunnableConfig | None = None, *, context: Any = None, **kwargs: Any
+    ) -> AsyncIterator[Any]:
+        context, run_id = self._validate_call(input, context), uuid.uuid4().hex
+        chunks = super().astream(input, _configure_run(config, run_id), context=context, **kwargs)
+        async with aclosing(cast("Any", chunks)):
+            try:
+                async for chunk in chunks:
+                    yield chunk
+            finally:
+                self.preparer.model.decoder.release_run(run_id)
+
+    @override
+    def batch(self, inputs: list[Any], config: _Configs = None, **kwargs: Any) -> list[Any]:
+        group = RunGroup(self.preparer.model.decoder)
+        with group.cancel_on_interrupt():
+            return super().batch(inputs, _configure_batch(config, len(inputs), group), **kwargs)
+
+    @override
+    def batch_as_completed(self, inputs: Sequence[Any], config: _Configs = None, **kwargs: Any) -> Iterator[Any]:  # type: ignore[override]
+        return super().batch_as_completed(inputs, _configure_batch(config, len(inputs)), **kwargs)
+
+    @override
+    async def abatch(self, inputs: list[Any], config: _Configs = None, **kwargs: Any) -> list[Any]:
+        return await super().abatch(inputs, _configure_batch(config, len(inputs)), **kwargs)
+
+    def _validate_call(self, values: Any, context: Any) -> BaseModel | None:
+        """Fail before anything is checkpointed, and return the context as a `ReasoningContext`."""
+        if context is not None and not isinstance(context, (Mapping, BaseModel)):
+            raise SettingsError(f"context must be a dict or ReasoningSettings, not {type(context).__name__}.")
+        parsed = None if context is None else parse_model(ReasoningContext, context)
+        if values is not None and not isinstance(values, Command):
+            validate_input(values)
+            self.preparer.resolve_settings(
+                parsed.model_dump(exclude_none=True) if parsed else {}, values.get("choices")
+            )
+        return parsed
+
+
+def _add_configurable(config: RunnableConfig, key: str, value: object) -> RunnableConfig:
+    # An explicit `configurable` replaces the inherited one, which ties a subgraph to its parent.
+    inherited = config.get("configurable") or (var_child_runnable_config.get() or {}).get("configurable", {})
+    return config | {"configurable": {**inherited, key: value}}
+
+
+def _configure_run(config: RunnableConfig | None, run_id: str) -> RunnableConfig:
+    return _add_configurable(config or {}, RUN_ID_KEY, run_id) | {"recursion_limit": sys.maxsize}
+
+
+def _configure_batch(configs: _Configs, length: int, group: RunGroup | None = None) -> list[RunnableConfig]:
+    return [
+        _add_configurable(config, _GROUP_KEY, group)
+        | {"max_concurrency": config.get("max_concurrency") or _BATCH_CONCURRENCY}
+        for config in get_config_list(configs, length)
+    ]

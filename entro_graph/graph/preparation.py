@@ -1,0 +1,101 @@
+"""Resolves a call's input and settings into a `Run`."""
+
+import secrets
+from dataclasses import dataclass
+from datetime import date
+from typing import Any
+
+from entro_graph.decoding.protocol import LoadedModel
+from entro_graph.errors import SettingsError
+from entro_graph.graph.inputs import PromptTooLongError, parse_documents, resolve_turns
+from entro_graph.graph.requests import count_value_tokens
+from entro_graph.graph.state import ReasoningState, Run
+from entro_graph.reasoning.answers import AnswerExtractor, create_answer_format
+from entro_graph.reasoning.answers.detection import detect_answer_type
+from entro_graph.reasoning.planning import plan_first_iteration
+from entro_graph.reasoning.prompts import create_prompt
+from entro_graph.reasoning.segmentation import MIN_STEP_TOKENS
+from entro_graph.reasoning.strategies import get_strategy
+from entro_graph.reasoning.text import THINKING_END, THINKING_START
+from entro_graph.reasoning.trace import SCHEMA_VERSION
+from entro_graph.reasoning.tree import Step
+from entro_graph.settings import ReasoningLimits, ReasoningSettings
+
+_TOKENS_PER_CHAIN = 512
+_TOKENS_PER_LONG_CHAIN = 4096
+_THINKING_DEPTH = 512
+
+
+@dataclass(frozen=True)
+class RunPreparer:
+    model: LoadedModel
+    settings: ReasoningSettings
+    limits: ReasoningLimits
+    answer_extractor: AnswerExtractor | None
+
+    def resolve_settings(self, overrides: dict[str, Any], choices: Any = None) -> ReasoningSettings:
+        """Apply a call's overrides, and raise if this graph cannot run the result."""
+        settings = self.settings.override(**overrides | ({} if choices is None else {"choices": choices}))
+        self.limits.apply(settings)
+        if get_strategy(settings).requires_raw_logits and not self.model.has_raw_logits:
+            raise SettingsError(
+                f"strategy={settings.strategy!r} needs raw logits, and the server returns log-probabilities. "
+                "Start vLLM with --logprobs-mode raw_logits, or use strategy='self_consistency'."
+            )
+        return settings
+
+    def prepare_run(self, state: ReasoningState, overrides: dict[str, Any]) -> tuple[Run, list[Step]]:
+        question, turns = resolve_turns(state.get("question"), state.get("messages", []))
+        documents = parse_documents(state.get("documents"))
+        settings = self._fill_automatic_values(self.resolve_settings(overrides, state.get("choices")), question)
+        answer_format = create_answer_format(settings, question, documents is not None, self.answer_extractor)
+        tokenizer = self.model.tokenizer
+        prompt = create_prompt(turns, documents, answer_format, settings.system_prompt)
+        prompt_ids = tokenizer.encode_prompt(
+            prompt, settings.chat_template_kwargs, settings.prompt_date or date.today()
+        )
+
+        prompt_end = tokenizer.decode(prompt_ids[-8:]).rstrip()
+        opening = THINKING_START if prompt_end.endswith(THINKING_START) else ""
+        is_thinking = bool(opening or settings.chat_template_kwargs["enable_thinking"]) and not prompt_end.endswith(
+            THINKING_END
+        )
+        settings = self._fill_budgets(settings, is_thinking)
+        value_tokens = count_value_tokens(answer_format, tokenizer) if answer_format else 0
+        chain_tokens = self.model.context_length - len(prompt_ids)
+        if chain_tokens < value_tokens + MIN_STEP_TOKENS:
+            raise PromptTooLongError(
+                f"The prompt has {len(prompt_ids)} tokens and a reply needs {value_tokens + MIN_STEP_TOKENS} more, but "
+                f"the context window holds {self.model.context_length}. Shorten the question, history or documents, "
+                "or raise kv_cache_bytes if the model supports more."
+            )
+        budget, first_steps = plan_first_iteration(settings, chain_tokens, value_tokens)
+        run = Run(
+            schema_version=SCHEMA_VERSION,
+            question=question,
+            model=self.model.name,
+            settings=settings.model_dump(mode="json"),
+            prompt_token_ids=prompt_ids,
+            opening=opening,
+            has_documents=documents is not None,
+            budget=budget,
+        )
+        return run, first_steps
+
+    def _fill_automatic_values(self, settings: ReasoningSettings, question: str) -> ReasoningSettings:
+        answer_type = settings.answer_type
+        if settings.choices:
+            answer_type = "choice"
+        elif answer_type == "auto":
+            answer_type = "text" if self.answer_extractor else detect_answer_type(question)
+        return settings.override(
+            answer_type=answer_type,
+            seed=secrets.randbits(31) if settings.seed is None else settings.seed,
+            prompt_date=settings.prompt_date or date.today(),
+            chat_template_kwargs={"enable_thinking": False, **settings.chat_template_kwargs},
+        )
+
+    def _fill_budgets(self, settings: ReasoningSettings, is_thinking: bool) -> ReasoningSettings:
+        per_chain = _TOKENS_PER_LONG_CHAIN if is_thinking or settings.answer_type == "open" else _TOKENS_PER_CHAIN
+        defaults = {"max_total_tokens": per_chain * self.limits.apply(settings).max_chains}
+        return self.limits.apply(settings, defaults | ({"max_depth": _THINKING_DEPTH} if is_thinking else {}))

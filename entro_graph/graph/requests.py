@@ -1,0 +1,105 @@
+"""Translates pending steps into decoder requests, and decoder outputs into recorded steps."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from entro_graph.decoding.protocol import SamplingParameters, StepOutput, StepRequest, TokenConstraint, Tokenizer
+from entro_graph.graph.constraints import create_number_constraint, create_value_constraint
+from entro_graph.graph.state import Run
+from entro_graph.reasoning.answers import UNKNOWN, AnswerFormat
+from entro_graph.reasoning.answers.numbers import NumberFormat
+from entro_graph.reasoning.metrics import compute_step_metrics
+from entro_graph.reasoning.prompts import get_conclusion_prefix, get_value_prefix
+from entro_graph.reasoning.segmentation import StepBoundary
+from entro_graph.reasoning.strategies import get_strategy
+from entro_graph.reasoning.text import THINKING_START
+from entro_graph.reasoning.tree import Step, Tree, derive_seed, get_branch
+from entro_graph.settings import ReasoningSettings
+
+
+def count_value_tokens(answer_format: AnswerFormat, tokenizer: Tokenizer) -> int:
+    """Return the most tokens that the forced marker and value can take."""
+    prefix_length = len(tokenizer.encode(get_value_prefix(THINKING_START, answer_format.marker)))
+    if (values := _get_allowed_values(answer_format)) is None:
+        return prefix_length + answer_format.max_value_tokens
+    return prefix_length + max(len(tokenizer.encode(f" {value}")) for value in values) + 1
+
+
+def _get_allowed_values(answer_format: AnswerFormat) -> list[str] | None:
+    values = answer_format.get_allowed_values()
+    return [*values, UNKNOWN] if values and answer_format.has_documents else values
+
+
+@dataclass(frozen=True)
+class StepTranslator:
+    run: Run
+    tree: Tree
+    settings: ReasoningSettings
+    answer_format: AnswerFormat | None
+    tokenizer: Tokenizer
+
+    def create_request(self, step: Step) -> StepRequest:
+        settings, answer_format = self.settings, self.answer_format
+        text = self._get_chain_text(step)
+        request = StepRequest(
+            token_ids=[*self.run["prompt_token_ids"], *self.tree.get_token_ids(step)],
+            max_new_tokens=step["max_tokens"],
+            stopping_criteria=StepBoundary(
+                text, answer_format and answer_format.marker, step["max_tokens"], only_at_answer="forced_by" in step
+            ),
+        )
+        if answer_format is None or "forced_by" not in step:
+            return replace(
+                request,
+                seed=derive_seed(settings.seed, f"tokens/{get_branch(step)}"),
+                sampling=SamplingParameters(
+                    get_strategy(settings).get_temperature(settings), settings.top_p, settings.top_k
+                ),
+                may_continue=step.get("soft_stop_remaining") != 0,
+            )
+        if step["phase"] == "conclusion":
+            prefix_ids = self.tokenizer.encode(get_conclusion_prefix(text))
+            return replace(request, forced_token_ids=prefix_ids[: step["max_tokens"]])
+        prefix_ids = self.tokenizer.encode(get_value_prefix(text, answer_format.marker))
+        return replace(request, forced_token_ids=prefix_ids, constraint=self._create_constraint(answer_format))
+
+    def record_output(self, step: Step, output: StepOutput) -> dict[str, Any]:
+        """Return the fields that `output` adds to `step`."""
+        fields: dict[str, Any] = {"text": output.text, "finish_reason": output.finish_reason}
+        fields |= self._find_answer(step, output)
+        # A chain that goes on to a forced answer must not see an EOS token in its own context.
+        count = len(output.token_ids) - (output.finish_reason == "eos" and "answer" not in fields)
+        logits, logprobs = output.token_logits and output.token_logits[:count], output.token_logprobs[:count]
+        metrics = (None, None) if logits is None else compute_step_metrics(logits)
+        fields |= {
+            "token_ids": output.token_ids[:count],
+            "entropy": metrics[0],
+            "entropy_variance": metrics[1],
+            "mean_logprob": sum(logprobs) / max(count, 1),
+        }
+        if self.settings.include_token_data:
+            entropies = output.token_entropies and output.token_entropies[:count]
+            fields |= {"token_logits": logits, "token_logprobs": logprobs, "token_entropies": entropies}
+        return fields
+
+    def _get_chain_text(self, step: Step) -> str:
+        return self.run["opening"] + self.tree.get_text(step)
+
+    def _create_constraint(self, answer_format: AnswerFormat) -> TokenConstraint | None:
+        if values := _get_allowed_values(answer_format):
+            return create_value_constraint(values, self.tokenizer)
+        if isinstance(answer_format, NumberFormat):
+            return create_number_constraint([UNKNOWN] if answer_format.has_documents else [], self.tokenizer)
+        return None
+
+    def _find_answer(self, step: Step, output: StepOutput) -> dict[str, str | None]:
+        """Return an `answer` field if the step finishes its chain."""
+        answer_format, is_eos = self.answer_format, output.finish_reason == "eos"
+        if answer_format is None:
+            return {"answer": None} if is_eos else {}
+        text = self._get_chain_text(step) + output.text
+        if step["phase"] == "value":
+            return {"answer": answer_format.extract_marked(text, is_complete=True)}
+        answer = answer_format.extract_final(text) if is_eos else answer_format.extract_marked(text)
+        is_final_eos = is_eos and step["phase"] != "conclusion" and not answer_format.requires_answer
+        return {"answer": answer} if answer is not None or is_final_eos else {}

@@ -1,0 +1,1 @@
+"""Loads models, combining the decoders with the checks that need the method."""

@@ -1,0 +1,94 @@
+"""`load_model`: every accepted form of a model becomes a `LoadedModel`."""
+
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, Literal, get_args
+
+from entro_graph.decoding.protocol import LoadedModel
+from entro_graph.errors import ModelLoadError
+from entro_graph.settings import DEFAULT_MODEL
+
+Dtype = Literal["auto", "float32", "bfloat16", "float16"]
+Quantization = Literal["auto", "none", "int8"]
+Backend = Literal["auto", "reference"]
+type ModelSource = str | os.PathLike[str] | LoadedModel | tuple[Any, Any] | Any
+
+
+def load_model(
+    model: ModelSource = DEFAULT_MODEL,
+    *,
+    device: str = "auto",
+    dtype: Dtype = "auto",
+    quantization: Quantization = "auto",
+    backend: Backend = "auto",
+    kv_cache_bytes: int | None = None,
+    trust_remote_code: bool = False,
+) -> LoadedModel:
+    """Load a model once, to share it between graphs and threads.
+
+    Args:
+        model: A hub name, a directory, a `(model, tokenizer)` pair, a `ChatHuggingFace` or a
+            `HuggingFacePipeline`. An object that is already loaded keeps its device and dtype, and is not changed.
+        device: `auto` picks CUDA or MPS if there is one, and otherwise the CPU.
+        dtype: `auto` picks the fastest for the device.
+        quantization: `auto` picks int8 on a CPU if `dtype` is `auto` and the model passes the parity check.
+        backend: `auto` picks the paged back end if it computes the architecture exactly.
+        kv_cache_bytes: Upper bound on the KV cache: 4 GiB by default, or half of a CUDA device's free memory.
+        trust_remote_code: Whether code from the model's repository may run.
+    """
+    for name, value, options in (
+        ("dtype", dtype, Dtype),
+        ("quantization", quantization, Quantization),
+        ("backend", backend, Backend),
+    ):
+        if value not in get_args(options):
+            raise ModelLoadError(f"{name}={value!r} is not supported. Use one of {', '.join(get_args(options))}.")
+    is_name = isinstance(model, (str, os.PathLike))
+    if not is_name and (device != "auto" or dtype != "auto" or quantization == "int8"):
+        raise ModelLoadError("device, dtype and quantization apply to a model name. A loaded model is used as it is.")
+    if isinstance(model, LoadedModel):
+        return model
+
+    from entro_graph.decoding.checkpoint import Checkpoint
+    from entro_graph.decoding.loading import LoadOptions, load_checkpoint, wrap_model
+    from entro_graph.models.parity import check_parity
+
+    load_options = LoadOptions(
+        device=str(device), dtype=dtype, quantization=quantization, backend=backend, kv_cache_bytes=kv_cache_bytes
+    )
+    if isinstance(model, (str, os.PathLike)):
+        checkpoint = Checkpoint(os.path.expanduser(model), trust_remote_code)
+        return _run_in_thread(lambda: load_checkpoint(checkpoint, load_options, check_parity))
+    return _run_in_thread(lambda: wrap_model(*_unwrap_model(model), load_options))
+
+
+def _unwrap_model(model: Any) -> tuple[Any, Any]:
+    if isinstance(model, (tuple, list)) and len(model) == 2 and hasattr(model[0], "config"):
+        return model[0], model[1]
+    pipeline = getattr(getattr(model, "llm", model), "pipeline", None)
+    if pipeline is None:
+        raise ModelLoadError(
+            f"Cannot read logits from a {type(model).__name__}. Pass a hub name, a directory, a (model, tokenizer) "
+            "pair, a HuggingFacePipeline, or a ChatHuggingFace that wraps one."
+        )
+    return pipeline.model, getattr(model, "tokenizer", None) or pipeline.tokenizer
+
+
+def _run_in_thread(load: Callable[[], LoadedModel]) -> LoadedModel:
+    """Keep torch off the calling thread.
+
+    OpenMP keeps a pool per live thread, and with two pools it sleeps between operators instead of
+    spinning, which adds about 35 µs to each operator of the decoder's thread.
+    """
+    future: Future[LoadedModel] = Future()
+
+    def run_load() -> None:
+        try:
+            future.set_result(load())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run_load, name="entro-graph-loader", daemon=True).start()
+    return future.result()

@@ -1,0 +1,56 @@
+"""Finds sentence ends, thinking blocks and answer markers in a reply."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+
+THINKING_START, THINKING_END = "<think>", "</think>"
+
+_ABBREVIATIONS = frozenset(
+    "mr mrs ms dr prof st mt jr sr vs etc approx inc ltd co corp no nr fig eq vol dept est lb lbs oz ft min max sec hr "  # noqa: SIM905
+    "hrs jan feb mar apr aug sep sept oct nov dec bzw ca usw ggf inkl zzgl evtl vgl mio mrd".split()
+)
+_SENTENCE_END_PATTERN = re.compile(r"""[。！？]["”」』]?|[.!?]["”')*]*(?=\s|$)""")
+_LAST_WORD_PATTERN = re.compile(r"[^\W_]*$")
+
+
+def find_sentence_ends(line: str, *, is_complete: bool) -> Iterator[int]:
+    """Yield the index after each sentence of `line`.
+
+    Unless the line `is_complete`, a full stop after a digit may be a decimal point, and is skipped.
+    """
+    for match in _SENTENCE_END_PATTERN.finditer(line):
+        if match[0][0] == ".":
+            before = line[max(match.start() - 12, 0) : match.start()]
+            word = _LAST_WORD_PATTERN.search(before)[0]  # type: ignore[index]
+            if word[-1:].isdigit():
+                if not is_complete:
+                    continue
+            elif len(word) == 1 or word.lower() in _ABBREVIATIONS or before[-1:] in ("", " ", ".", "$"):
+                continue
+        yield match.end()
+
+
+def get_visible_reply(text: str) -> str | None:
+    """Return the text after the thinking block, or None while that block is open."""
+    reply = text.rpartition(THINKING_END)[2]
+    return None if THINKING_START in reply else reply
+
+
+@lru_cache(maxsize=64)
+def compile_marker(marker: str) -> re.Pattern[str]:
+    pattern = re.escape(marker)
+    if marker == "The answer is":  # with the variants that models write when they are asked for it
+        pattern = r"the (?:final |correct )?answer is|die antwort (?:ist|lautet)|答案[是为]"
+    return re.compile(rf"(?<![a-z])(?:{pattern})(?:(?<![a-z])|(?![a-z]))", re.IGNORECASE)
+
+
+def find_markers(line: str, pattern: re.Pattern[str]) -> list[re.Match[str]]:
+    """Return the markers in `line`, except those in a quotation, such as one from a document."""
+    return [match for match in pattern.finditer(line) if not _is_quoted(line[: match.start()])]
+
+
+def _is_quoted(prefix: str) -> bool:
+    quotes = [match.start() for match in re.finditer(r'(?<!\d)"|(?<=\d)"(?!\s)|[“”„]', prefix)]
+    # A line that is quoted as a whole is the model copying the instruction's own quotation marks.
+    return len(quotes) % 2 == 1 and bool(prefix[: quotes[-1]].strip())

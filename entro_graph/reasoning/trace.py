@@ -1,0 +1,108 @@
+"""Builds a run's result and its durable trace from the finished tree."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, TypedDict
+
+from entro_graph.errors import StateError
+from entro_graph.reasoning.answers import AnswerFormat
+from entro_graph.reasoning.planning import plan_iteration
+from entro_graph.reasoning.strategies import get_strategy
+from entro_graph.reasoning.text import get_visible_reply
+from entro_graph.reasoning.tree import Step, Tree, get_sort_key
+from entro_graph.reasoning.voting import Chain, VoteResult, count_votes, select_open_reply
+from entro_graph.settings import ReasoningSettings
+
+SCHEMA_VERSION = 1
+Status = Literal["answered", "low_confidence", "truncated", "no_answer"]
+_STEP_FIELDS = ("text", "token_ids", "entropy", "entropy_variance", "mean_logprob", "recommended_action", "action")
+_TOKEN_FIELDS = ("token_logits", "token_logprobs", "token_entropies")
+
+
+class Result(TypedDict):
+    answer: str | None
+    confidence: float
+    status: Status
+    reasoning_trace: dict[str, Any]
+
+
+def check_schema_version(data: Mapping[str, Any], description: str) -> None:
+    version = data.get("schema_version", SCHEMA_VERSION)
+    if not isinstance(version, int) or version > SCHEMA_VERSION:
+        raise StateError(
+            f"{description} has schema_version {version!r}, and this release reads up to {SCHEMA_VERSION}. "
+            "Upgrade entro-graph."
+        )
+
+
+def create_result(tree: Tree, settings: ReasoningSettings, answer_format: AnswerFormat | None, opening: str) -> Result:
+    """`answer_format` is None for an open reply. `opening` is the thinking tag that the prompt left open."""
+    truncations = plan_iteration(tree, settings).truncations
+    chains = [
+        _create_chain(tree, leaf, settings, truncations.get(leaf["id"]), None if answer_format else opening)
+        for leaf in tree.leaves
+        if tree.get_token_ids(leaf)
+    ]
+    vote = count_votes(chains, answer_format) if answer_format else select_open_reply(chains)
+    reasons = {*truncations.values(), *(chain.finish_reason for chain in chains)}
+    if len(tree.leaves) < min(get_strategy(settings).count_initial_chains(settings), settings.max_chains):
+        reasons.add("max_total_tokens")
+    trace = {
+        "steps": [
+            _export_step(tree, step)
+            for step in sorted(tree.steps.values(), key=lambda step: get_sort_key(step)[::-1])
+            if step["token_ids"]
+        ],
+        "chains": [
+            {
+                "last_step_id": chain.last_step_id,
+                "answer": chain.answer and vote.keys.get(chain.answer, chain.answer),
+                "weight": chain.weight,
+                "finish_reason": chain.finish_reason,
+            }
+            for chain in chains
+        ],
+        "votes": vote.votes,
+        "winning_step_id": vote.winner and vote.winner.last_step_id,
+        "finish_reason": next((name for name in ("max_time", "max_total_tokens") if name in reasons), "completed"),
+    }
+    answer = vote.winner.answer if vote.winner and not vote.is_abstention else None
+    return Result(answer=answer, confidence=vote.confidence, status=_get_status(vote, settings), reasoning_trace=trace)
+
+
+def _get_status(vote: VoteResult, settings: ReasoningSettings) -> Status:
+    if vote.winner is None or vote.is_abstention:
+        return "no_answer"
+    if vote.confidence < settings.min_confidence:
+        return "low_confidence"
+    return "truncated" if vote.winner.is_truncated else "answered"
+
+
+def _create_chain(
+    tree: Tree, leaf: Step, settings: ReasoningSettings, truncation: str | None, open_reply_opening: str | None
+) -> Chain:
+    path = [step for step in tree.get_path(leaf) if step["token_ids"]]
+    answer = leaf.get("answer")
+    if open_reply_opening is not None:
+        answer = (get_visible_reply(open_reply_opening + tree.get_text(leaf)) or "").strip() or None
+    natural_reason = "answer" if answer is not None and open_reply_opening is None else "eos"
+    logprob_sum = sum(step["mean_logprob"] * len(step["token_ids"]) for step in path)
+    return Chain(
+        last_step_id=path[-1]["id"],
+        answer=answer,
+        weight=get_strategy(settings).compute_vote_weight(path, settings),
+        finish_reason=truncation or leaf.get("forced_by", natural_reason),
+        mean_logprob=logprob_sum / sum(len(step["token_ids"]) for step in path),
+    )
+
+
+def _export_step(tree: Tree, step: Step) -> dict[str, Any]:
+    parent = tree.get_parent(step)
+    while parent and not parent["token_ids"]:  # a deadline or a dropped EOS token can leave a step empty
+        parent = tree.get_parent(parent)
+    return {
+        "id": step["id"],
+        "parent_id": parent and parent["id"],
+        "type": "forced_answer" if "forced_by" in step else "reasoning",
+        **{name: step.get(name) for name in _STEP_FIELDS},
+        **{name: step.get(name) for name in _TOKEN_FIELDS if name in step},
+    }

@@ -1,0 +1,1 @@
+"""Shows trees and results."""

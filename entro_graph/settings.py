@@ -1,0 +1,146 @@
+"""The settings of a reasoning run, and the operator's limits on them."""
+
+import datetime
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
+
+from entro_graph.errors import SettingsError
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM3-3B"
+MAX_CHAINS = 1024
+MAX_CHOICES = 1000
+# `register_strategy` adds to this, so that a wrong name fails before a model is loaded.
+strategy_names = {"entroduction", "cot", "self_consistency"}
+
+AnswerType = Literal["auto", "number", "choice", "yes_no", "text", "open"]
+
+
+def _validate_strategy(name: str) -> str:
+    if name not in strategy_names:
+        raise ValueError(f"unknown strategy {name!r}; use one of {', '.join(sorted(strategy_names))}")
+    return name
+
+
+def _validate_choices[Choices: list[str] | dict[str, str]](choices: Choices) -> Choices:
+    if not 1 <= len(choices) <= MAX_CHOICES:
+        raise ValueError(f"give 1 to {MAX_CHOICES} labels, not {len(choices)}")
+    if invalid_labels := [label for label in choices if len(label.strip().splitlines()) != 1]:
+        raise ValueError(f"each label must be one non-empty line, unlike {invalid_labels[0]!r}")
+    if len({label.strip() for label in choices}) < len(choices):
+        raise ValueError("each label must appear once")
+    return choices
+
+
+class ReasoningSettings(BaseModel):
+    """How a tree is grown and how its chains vote."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    strategy: Annotated[str, AfterValidator(_validate_strategy)] = Field(
+        default="entroduction", description="entroduction, cot, self_consistency, or the name of a registered strategy."
+    )
+    epsilon: float = Field(
+        default=0.25, ge=0, le=1, description="Probability of taking an action other than the recommended one."
+    )
+    soft_stop_steps: int = Field(
+        default=2, ge=0, description="Steps that a chain adds after a stop, before its answer is forced."
+    )
+    temperature: float = Field(default=0.7, ge=0, le=100, description="Sampling temperature; 0 is greedy.")
+    top_p: float = Field(default=1.0, gt=0, le=1, description="Nucleus sampling mass; 1 turns it off.")
+    top_k: int = Field(default=0, ge=0, description="Sample among this many tokens; 0 turns it off.")
+    seed: int | None = Field(default=None, description="Random seed; generated and recorded in the trace if unset.")
+    max_chains: int = Field(
+        default=16, ge=1, le=MAX_CHAINS, description="Upper bound on chains, and the width of self_consistency."
+    )
+    min_chains: int = Field(
+        default_factory=lambda values: min(4, values.get("max_chains", 4)),
+        ge=1,
+        description="Independent chains that a tree starts with; by default 4, or max_chains if that is lower.",
+    )
+    max_depth: int = Field(
+        default=32, ge=1, description="Steps in a chain before its answer is forced; 512 by default when thinking."
+    )
+    max_step_tokens: int = Field(default=128, ge=4, description="Upper bound on the tokens of a reasoning step.")
+    max_total_tokens: int | None = Field(
+        default=None,
+        ge=1,
+        description="Token budget of the tree; by default max_chains times 512, or 4096 for thinking and open replies.",
+    )
+    max_time: float | None = Field(default=None, gt=0, description="Seconds after which answers are forced.")
+    answer_type: AnswerType = Field(default="auto", description="The kind of answer; auto picks it from the question.")
+    choices: Annotated[list[str] | dict[str, str], AfterValidator(_validate_choices)] | None = Field(
+        default=None, description="The labels to choose from, or a mapping from label to description."
+    )
+    min_confidence: float = Field(default=0.0, ge=0, le=1, description="Below this, the status is low_confidence.")
+    answer_marker: str = Field(
+        default="The answer is", pattern=r"^\S([^\n]*\S)?$", description="The text that starts a chain's last line."
+    )
+    system_prompt: str | None = Field(default=None, description="Text that precedes the built-in instructions.")
+    chat_template_kwargs: dict[str, JsonValue] = Field(
+        default_factory=dict, description="Variables for the chat template; enable_thinking is false unless set."
+    )
+    prompt_date: datetime.date | None = Field(
+        default=None, description="The date that the chat template sees; today if unset."
+    )
+    include_token_data: bool = Field(
+        default=False, description="Record each token's logit, log-probability and entropy in the trace."
+    )
+
+    @model_validator(mode="after")
+    def _validate_combination(self) -> Self:
+        if self.min_chains > self.max_chains:
+            raise ValueError(f"min_chains={self.min_chains} exceeds max_chains={self.max_chains}; raise max_chains")
+        if self.choices and self.answer_type not in ("auto", "choice"):
+            raise ValueError(f"choices needs answer_type 'auto' or 'choice', not {self.answer_type!r}")
+        return self
+
+    def override(self, **values: Any) -> ReasoningSettings:
+        """Return a validated copy with `values` set."""
+        inherited = self.model_dump(exclude_unset=True)
+        if isinstance(max_chains := values.get("max_chains"), int) and self.min_chains > max_chains:
+            inherited.pop("min_chains", None)
+        return parse_model(ReasoningSettings, inherited | values)
+
+
+class ReasoningLimits(BaseModel):
+    """The operator's upper bounds. They lower a default, and reject a call that sets a higher value."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    max_chains: int | None = Field(default=None, ge=1)
+    max_depth: int | None = Field(default=None, ge=1)
+    max_step_tokens: int | None = Field(default=None, ge=4)
+    max_total_tokens: int | None = Field(default=None, ge=1)
+    max_time: float | None = Field(default=None, gt=0)
+
+    def apply(self, settings: ReasoningSettings, defaults: Mapping[str, float] = {}) -> ReasoningSettings:
+        """Fill the fields that `settings` leaves unset from `defaults`, and enforce the bounds."""
+        explicit = settings.model_dump(exclude_unset=True, exclude_none=True)
+        values = {name: value for name, value in defaults.items() if name not in explicit}
+        for name, limit in self.model_dump(exclude_none=True).items():
+            if explicit.get(name, limit) > limit:
+                raise SettingsError(f"{name}={explicit[name]} exceeds the operator's limit of {limit}.")
+            if name not in explicit:
+                values[name] = min(values.get(name) or getattr(settings, name) or limit, limit)
+        if settings.min_chains > values.get("max_chains", settings.max_chains) and "min_chains" in explicit:
+            raise SettingsError(f"min_chains={settings.min_chains} exceeds the operator's limit of {self.max_chains}.")
+        return settings.override(**values)
+
+
+def parse_model[Model: BaseModel](model_type: type[Model], values: BaseModel | Mapping[str, Any]) -> Model:
+    """Validate `values`, and report the failures as one `SettingsError`."""
+    try:
+        return model_type.model_validate(
+            values.model_dump(exclude_unset=True) if isinstance(values, BaseModel) else values
+        )
+    except ValidationError as error:
+        messages = []
+        for detail in error.errors():
+            name, message = str(next(iter(detail["loc"]), "")), detail["msg"].removeprefix("Value error, ")
+            if detail["type"] == "extra_forbidden":
+                messages.append(f"unknown setting {name!r}; use one of {', '.join(model_type.model_fields)}")
+            elif detail["type"] != "default_factory_not_called":
+                messages.append(f"{name}={detail['input']!r:.60}: {message}" if name else message)
+        raise SettingsError(f"Invalid settings: {'. '.join(messages[:3])}.") from None
