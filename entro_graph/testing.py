@@ -95,7 +95,7 @@ class ScriptedDecoder:
         )
         while step.finish_reason is None:
             token_id = next(token_ids, 0)
-            allowed_ids = step.get_allowed_token_ids() if len(step.tokens) >= len(request.forced_token_ids) else None
+            allowed_ids = step.allowed_ids if len(step.tokens) >= len(request.forced_token_ids) else None
             if allowed_ids and token_id not in allowed_ids:
                 token_id = 0 if 0 in allowed_ids else allowed_ids[-1]
             logit = self._get_logit(self.tokenizer.decode([token_id]))

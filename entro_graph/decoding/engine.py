@@ -240,7 +240,7 @@ def _create_sampling_rows(sequence: TokenSequence) -> list[SamplingRow]:
         SamplingRow(request.sampling, request.seed, position + index, token_id if sequence.is_forcing else None)
         for index, token_id in enumerate(sequence.proposed_ids)
     ]
-    allowed_ids = sequence.step.get_allowed_token_ids()
+    allowed_ids = sequence.step.allowed_ids
     return [*rows, SamplingRow(request.sampling, request.seed, position + len(rows), None, allowed_ids)]
 
 

@@ -16,6 +16,7 @@ from entro_graph.decoding.disk_cache import describe_machine, get_cache_path, re
 from entro_graph.decoding.engine import LocalDecoder
 from entro_graph.decoding.paged.cpu_kernels import FLOAT_KERNELS, INT8_KERNELS, Kernel, select_kernel
 from entro_graph.decoding.paged.decoder import copy_module_tree, create_paged_backend, has_pageable_config
+from entro_graph.decoding.paged.huge_pages import collapse_new_mappings
 from entro_graph.decoding.paged.linear import KernelFactory, replace_linear_layers
 from entro_graph.decoding.paged.quantization import load_quantized_weight
 from entro_graph.decoding.protocol import LoadedModel
@@ -191,7 +192,8 @@ class _CpuLoader:
         return self.checkpoint.load_weights("auto", torch.device("cpu"))  # memory-mapped, not yet read
 
     def _pack_model(self, model: Any, create_kernel: KernelFactory, dtype_name: str) -> LoadedModel | None:
-        replace_linear_layers(model, create_kernel, worker_count=min(torch.get_num_threads(), 4))
+        with collapse_new_mappings():
+            replace_linear_layers(model, create_kernel, worker_count=min(torch.get_num_threads(), 4))
         _cast_activations(model, getattr(torch, self.options.dtype.replace("auto", "float32")))
         loaded = _assemble_model(self.checkpoint.name, model, self.tokenizer, self.options, getattr(torch, dtype_name))
         return loaded if loaded.backend == "paged" else None

@@ -28,6 +28,7 @@ class TokenSequence:
     def can_prefetch(self) -> bool:
         return (
             self.step.request.may_continue
+            and self.step.request.constraint is None
             and self.token_ids[-1] not in self._tokenizer.eos_token_ids
             and len(self._prefetched) < self.step.request.max_new_tokens
         )

@@ -1,10 +1,12 @@
 """Collects a step token by token and detects where it ends."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from entro_graph.decoding.protocol import StepFinishReason, StepOutput, StepRequest, Tokenizer
 
-_CONTEXT_TOKEN_COUNT = 6  # covers a UTF-8 character split into byte tokens, and a leading space
+_CONTEXT_TOKEN_COUNT = 4  # decoding after a few predecessors keeps a token's leading space
+_MAX_WINDOW_LENGTH = 24
 _REPLACEMENT_CHARACTER = "\ufffd"
 
 
@@ -21,10 +23,11 @@ class StepBuilder:
         self.tokens: list[ScoredToken] = []
         self.text = ""
         self.finish_reason: StepFinishReason | None = None
+        self.allowed_ids = self._compute_allowed_ids()  # for the next sampled token
         self._tokenizer = tokenizer
-        self._reset_window(list(request.token_ids[-_CONTEXT_TOKEN_COUNT:]))
+        self._reset_window(request.token_ids)
 
-    def get_allowed_token_ids(self) -> list[int] | None:
+    def _compute_allowed_ids(self) -> list[int] | None:
         if self.request.constraint is None:
             return None
         sampled_tokens = self.tokens[len(self.request.forced_token_ids) :]
@@ -40,9 +43,9 @@ class StepBuilder:
             return
         can_stop = self._append_text(token.token_id) and is_sampled
         criteria = request.stopping_criteria
-        if (can_stop and criteria and criteria(self.text, len(self.tokens))) or (
-            is_sampled and self.get_allowed_token_ids() == []
-        ):
+        if is_sampled:
+            self.allowed_ids = self._compute_allowed_ids()
+        if (can_stop and criteria and criteria(self.text, len(self.tokens))) or self.allowed_ids == []:
             self.finish_reason = "stop"
         elif len(self.tokens) >= request.max_new_tokens:
             self.finish_reason = "length"
@@ -58,9 +61,13 @@ class StepBuilder:
             decoded_token_count=len(self.tokens) if decoded_token_count is None else decoded_token_count,
         )
 
-    def _reset_window(self, token_ids: list[int]) -> None:
-        self._window = token_ids
-        self._emitted_length = len(self._tokenizer.decode(token_ids).rstrip(_REPLACEMENT_CHARACTER))
+    def _reset_window(self, token_ids: Sequence[int]) -> None:
+        """Keep the last few of `token_ids`, from the start of a character."""
+        for length in range(_CONTEXT_TOKEN_COUNT, _MAX_WINDOW_LENGTH):
+            self._window = list(token_ids[-length:])
+            if not (text := self._tokenizer.decode(self._window)).startswith(_REPLACEMENT_CHARACTER):
+                break
+        self._emitted_length = len(text.rstrip(_REPLACEMENT_CHARACTER))
 
     def _append_text(self, token_id: int) -> bool:
         """Decode the token after its predecessors, and return whether the text ends in a whole character."""
@@ -70,6 +77,6 @@ class StepBuilder:
         self.text += complete_text[self._emitted_length :]
         self._emitted_length = max(self._emitted_length, len(complete_text))
         is_complete = complete_text == window_text
-        if is_complete and len(self._window) > 4 * _CONTEXT_TOKEN_COUNT:
-            self._reset_window(self._window[-_CONTEXT_TOKEN_COUNT:])
+        if is_complete and len(self._window) > _MAX_WINDOW_LENGTH:
+            self._reset_window(self._window)
         return is_complete

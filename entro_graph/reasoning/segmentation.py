@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from entro_graph.reasoning.text import compile_marker, find_markers, find_sentence_ends, get_visible_reply
 
 MIN_STEP_TOKENS = 4
-MIN_SENTENCE_STEP_TOKENS = 32  # a line is the natural step; sentences split only long paragraphs
+MIN_SENTENCE_STEP_TOKENS = 48  # a line is the natural step; sentences split only long paragraphs
 _WORD_BOUNDARY_MARGIN = 8  # this close to the token limit, any position outside a number will do
 
 _HEADING_PATTERN = re.compile(

@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -105,7 +106,7 @@ class AnswerFormat(ABC):
         if _ABSTAINING_SENTENCE_PATTERN.search(lines[-1]) or _ABSTENTION_PATTERN.match(lines[-1]):
             return self._abstain()
         # A marker with an invalid value rules out guessing from the text around it.
-        return None if pattern.search(lines[-1]) else self.parse_unmarked(lines)
+        return None if find_markers(lines[-1], pattern) else self.parse_unmarked(lines)
 
     def _abstain(self) -> str | None:
         return UNKNOWN
@@ -136,7 +137,8 @@ def clean_value(value: str) -> str:
     if re.search(r"\\[a-zA-Z$%(\[,!]|\{,\}", value):
         latex = re.sub(r"(?<!\\)([%&#])", r"\\\1", re.sub(r"(?<!\\)\$", "", value))
         latex = re.sub(r"(\d?)\s*\\[dt]?frac", r"\1 \\frac", latex).replace(r"\,", "")
-        value = LatexNodes2Text().latex_to_text(latex)
+        with suppress(AttributeError, IndexError, KeyError, TypeError, ValueError):  # raised for malformed macros
+            value = LatexNodes2Text().latex_to_text(latex)
     return re.sub(r"\*\*|`", "", value).lstrip(" \t\n:：").strip()
 
 

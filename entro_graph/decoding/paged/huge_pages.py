@@ -1,0 +1,28 @@
+"""Moves packed weights to huge pages, which saves TLB misses on every forward pass."""
+
+import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+_MAPS_FILE = Path("/proc/self/maps")
+_MADV_COLLAPSE = 25  # Linux 6.1; older kernels reject it, which is harmless
+
+
+@contextmanager
+def collapse_new_mappings() -> Iterator[None]:
+    """Apply to all memory mapped inside the block, since the kernels do not expose their buffers."""
+    previous = _read_anonymous_mappings()
+    yield
+    for start, end in _read_anonymous_mappings():
+        # The kernel merges adjacent mappings, so cut out those that existed: they may be sparse on purpose.
+        for old_start, old_end in [*(old for old in previous if start < old[1] and old[0] < end), (end, end)]:
+            if old_start > start:
+                ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(old_start - start), _MADV_COLLAPSE)
+            start = old_end
+
+
+def _read_anonymous_mappings() -> list[tuple[int, int]]:
+    rows = [line.split() for line in _MAPS_FILE.read_bytes().splitlines()] if _MAPS_FILE.exists() else []
+    ranges = [row[0].split(b"-") for row in rows if row[1] == b"rw-p" and len(row) == 5]
+    return [(int(start, 16), int(end, 16)) for start, end in ranges]

@@ -1,0 +1,126 @@
+import copy
+import json
+import shutil
+
+import pytest
+import torch
+from langchain_huggingface import ChatHuggingFace, HuggingFacePipeline
+from peft import LoraConfig, get_peft_model
+from transformers import AutoConfig, pipeline
+
+from entro_graph import create_reasoning_graph, load_model
+from entro_graph.decoding import checkpoint, loading
+from entro_graph.errors import ModelLoadError
+from entro_graph.models import parity
+from tests.helpers import QUESTION, SMALL_MODEL, compute_max_logit_error, create_tiny_model, get_tokenizer
+
+SETTINGS = {"strategy": "cot", "max_total_tokens": 60, "include_token_data": True}
+
+
+def measure_error(source, plain_model):
+    result = create_reasoning_graph(source, settings=SETTINGS).invoke(QUESTION)
+    return compute_max_logit_error(plain_model, result["reasoning_trace"])
+
+
+@pytest.mark.parametrize("form", ["pair", "pipeline", "chat"])
+def test_caller_model_works_and_is_unchanged(form, tiny_directory):
+    model = create_tiny_model()
+    llm = HuggingFacePipeline(
+        pipeline=pipeline("text-generation", model, tokenizer=get_tokenizer()), model_id=str(tiny_directory)
+    )
+    source = {"pair": (model, get_tokenizer()), "pipeline": llm}.get(form) or ChatHuggingFace(llm=llm)
+    model.train()
+    structure, attention, weights = repr(model), model.config._attn_implementation, copy.deepcopy(model.state_dict())
+    assert measure_error(source, model) < 1e-3
+    assert (repr(model), model.config._attn_implementation, model.training) == (structure, attention, True)
+    torch.testing.assert_close(model.state_dict(), weights, atol=0, rtol=0)
+
+
+def test_peft_adapter_applies_as_an_object_and_from_a_directory(tiny_directory, tmp_path):
+    base_model = create_tiny_model()
+    base_model.name_or_path = str(tiny_directory)
+    adapted = get_peft_model(base_model, LoraConfig(target_modules=["q_proj", "down_proj"], init_lora_weights=False))
+    adapted.eval().save_pretrained(tmp_path)
+    assert measure_error((adapted, get_tokenizer()), adapted) < 1e-3
+    assert measure_error(load_model(tmp_path, dtype="float32"), adapted) < 1e-3
+    assert measure_error((adapted, get_tokenizer()), create_tiny_model()) > 0.1
+
+
+@pytest.mark.parametrize(
+    ("dtype", "quantization"), [("auto", "auto"), ("bfloat16", "none"), ("float16", "none"), ("auto", "int8")]
+)
+def test_reduced_precision_stays_close(tiny_directory, dtype, quantization):
+    model = load_model(tiny_directory, device="cpu", dtype=dtype, quantization=quantization)
+    assert (model.backend, model.quantization) == ("paged", quantization.replace("auto", "none"))
+    assert dtype in ("auto", model.dtype)
+    assert measure_error(model, create_tiny_model()) < 0.5
+
+
+@pytest.mark.parametrize(("bound", "expected"), [(100.0, "int8"), (0.0, "none")])
+def test_parity_check_decides_once_per_checkpoint(tiny_directory, tmp_path, monkeypatch, bound, expected):
+    directory = shutil.copytree(tiny_directory, tmp_path / "model")
+    monkeypatch.setattr(loading, "_MIN_AUTO_INT8_PARAMETERS", 0)
+    for name, value in {"MAX_MEAN_KL": bound, "MAX_WORST_KL": bound, "MIN_ACTION_AGREEMENT": 0}.items():
+        monkeypatch.setattr(parity, name, value)
+    assert load_model(directory, device="cpu").quantization == expected
+    monkeypatch.setattr(parity, "check_parity", lambda *_: pytest.fail("The cached result was not used."))
+    assert load_model(directory, device="cpu").quantization == expected
+    assert load_model(directory, device="cpu", dtype="float32").quantization == "none"
+
+
+def test_retrained_checkpoint_does_not_reuse_cached_weights(tiny_directory, tmp_path):
+    directory = shutil.copytree(tiny_directory, tmp_path / "model")
+    load_model(directory, device="cpu", quantization="int8")
+    retrained = create_tiny_model(initializer_range=0.05)
+    retrained.save_pretrained(directory)
+    assert measure_error(load_model(directory, device="cpu", quantization="int8"), retrained) < 0.1
+
+
+def test_remote_code_runs_only_on_request(tiny_directory, tmp_path):
+    directory, marker_file = shutil.copytree(tiny_directory, tmp_path / "model"), tmp_path / "executed"
+    (directory / "custom.py").write_text(
+        f"open({str(marker_file)!r}, 'w').close()\n"
+        "from transformers import LlamaConfig, LlamaForCausalLM\n"
+        "class Config(LlamaConfig):\n    model_type = 'custom'\n"
+        "class Model(LlamaForCausalLM):\n    config_class = Config\n"
+    )
+    config = json.loads((directory / "config.json").read_text())
+    config |= {
+        "model_type": "custom",
+        "auto_map": {"AutoConfig": "custom.Config", "AutoModelForCausalLM": "custom.Model"},
+    }
+    (directory / "config.json").write_text(json.dumps(config))
+    with pytest.raises(ModelLoadError, match="trust_remote_code=True"):
+        load_model(directory)
+    assert not marker_file.exists()
+    assert measure_error(load_model(directory, dtype="float32", trust_remote_code=True), create_tiny_model()) < 1e-3
+
+
+@pytest.mark.parametrize("model_type", ["bert", "t5", "vit"])
+def test_non_causal_model_is_refused(model_type, tmp_path):
+    AutoConfig.for_model(model_type).save_pretrained(tmp_path)
+    with pytest.raises(ModelLoadError, match="not a causal language model"):
+        load_model(tmp_path)
+
+
+def test_gated_model_names_the_remedy(monkeypatch):
+    def raise_error(*_):
+        raise OSError("You are trying to access a gated repo.")
+
+    monkeypatch.setattr(checkpoint, "find_adapter_config_file", raise_error)
+    with pytest.raises(ModelLoadError, match="accept its licence"):
+        load_model("owner/model")
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "message"),
+    [
+        ("/missing/model", {}, "Check the hub name or directory"),
+        (object(), {}, "Cannot read logits"),
+        (SMALL_MODEL, {"dtype": "int4"}, "dtype='int4'"),
+        (SMALL_MODEL, {"device": "cuda:99"}, "not available"),
+    ],
+)
+def test_bad_model_or_option_is_refused(source, options, message):
+    with pytest.raises(ModelLoadError, match=message):
+        load_model(source, **options)
