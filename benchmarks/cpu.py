@@ -85,16 +85,15 @@ def compare_votes(
                 start = time.perf_counter()
                 timings[name].append(peer.call_method(method, work))
                 spent_seconds[name] += time.perf_counter() - start
-    print(
-        f"\n| {chain_count} chains | tokens/s | our speed-up | first step, s | load, s | peak GiB | tokens/s by question |"
-    )
+    print(f"\n| {chain_count} chains | tokens/s | our speed-up | first step, s | load, s | peak GiB | by question |")
     for name, results in timings.items():
         contender, rates = peers.get(name, (ours,))[0], [result.tokens_per_second for result in results]
         ratios = [own.tokens_per_second / rate for own, rate in zip(timings["entro-graph"], rates, strict=False)]
         print(
             f"| {name} | {statistics.median(rates):.1f} | {statistics.median(ratios):.2f} "
             f"| {statistics.median(result.first_step_seconds for result in results):.1f} "
-            f"| {contender.load_seconds:.0f} | {contender.peak_gibibytes:.1f} | {', '.join(f'{rate:.1f}' for rate in rates)} |"
+            f"| {contender.load_seconds:.0f} | {contender.peak_gibibytes:.1f} "
+            f"| {', '.join(f'{rate:.1f}' for rate in rates)} |"
         )
     print(f"Outside forward passes: {statistics.median(overheads):.1%} of wall time", flush=True)
 

@@ -92,7 +92,10 @@ def main() -> None:
     torch.manual_seed(0)
     print(torch.cuda.get_device_name(), "torch", torch.__version__)
     heads = {"num_attention_heads": 8, "num_key_value_heads": 2, "eos_token_id": None}
-    for config in (LlamaConfig(**SMALL_SHAPE, **heads), MistralConfig(**SMALL_SHAPE, **heads, sliding_window=48)):
+    for config in (
+        LlamaConfig(**SMALL_SHAPE | {"num_hidden_layers": 8}, **heads),
+        MistralConfig(**SMALL_SHAPE, **heads, sliding_window=48),
+    ):
         model = create_model(config, torch.float32)
         error = float(measure_logit_errors(model, create_decoder(model)).max())
         print(f"{config.model_type}, float32: maximum logit error {error:.1e}", flush=True)
@@ -102,10 +105,12 @@ def main() -> None:
     model = create_model(
         LlamaConfig(**LARGE_SHAPE, num_attention_heads=32, num_key_value_heads=8, eos_token_id=None), torch.bfloat16
     )
-    decoder = create_decoder(model)
     start = time.perf_counter()
+    decoder = create_decoder(model)
     errors = measure_logit_errors(model, decoder)
     print(f"8B, bfloat16: mean logit error {errors.mean():.3f}; {time.perf_counter() - start:.0f} s with compilation")
+    if not errors.mean() < 0.25:  # unrelated logits would differ by more than 1
+        raise SystemExit("The parity check failed.")
     decoder.backend.draft_row_limit = 0  # random weights would say nothing about real acceptance rates
     for chain_count in (1, 16, 128):
         contenders = {

@@ -22,7 +22,8 @@ def measure_best_seconds(function: Callable[[], object], repeat_count: int = 5) 
 
 def describe_cpu() -> str:
     name = torch.cpu.get_capabilities().get("cpu_name", "unknown CPU")
-    return f"{name}, {torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads, torch {torch.__version__}"
+    instruction_set = torch.backends.cpu.get_cpu_capability()
+    return f"{name}, {instruction_set}, {torch.get_num_threads()} threads, torch {torch.__version__}"
 
 
 def measure_limits() -> tuple[float, float]:

@@ -43,6 +43,8 @@ def project_timing(work: Work, token_times: list[float]) -> Timing:
 class Transformers:
     def __init__(self, model_name: str, dtype: str) -> None:
         self._model = AutoModelForCausalLM.from_pretrained(model_name, dtype=dtype).eval()
+        with torch.inference_mode():
+            self._model(torch.tensor([[1]]))  # reads the memory-mapped weights before any timing
 
     def run_generate(self, work: Work) -> Timing:
         start, token_times = time.perf_counter(), []

@@ -70,7 +70,8 @@ class EntroGraph:
         generator, document, durations = random.Random(0), "", []
         while len(self._model.tokenizer.encode(document)) < _DOCUMENT_TOKENS:
             number = document.count("\n") + 1
-            document += f"Depot {number} holds {generator.randint(20, 900)} crates and has {generator.randint(2, 40)} drivers.\n"
+            crate_count, driver_count = generator.randint(20, 900), generator.randint(2, 40)
+            document += f"Depot {number} holds {crate_count} crates and has {driver_count} drivers.\n"
         for question in ("How many crates does depot 7 hold?", "How many drivers does depot 31 have?"):
             start = time.perf_counter()
             updates = self._graph.stream({"question": question, "documents": [document]})

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, Va
 from entro_graph.errors import SettingsError
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM3-3B"
+DEFAULT_MARKER = "The answer is"
 MAX_CHAINS = 1024
 MAX_CHOICES = 1000
 # `register_strategy` adds to this, so that a wrong name fails before a model is loaded.
@@ -75,7 +76,7 @@ class ReasoningSettings(BaseModel):
     )
     min_confidence: float = Field(default=0.0, ge=0, le=1, description="Below this, the status is low_confidence.")
     answer_marker: str = Field(
-        default="The answer is", pattern=r"^\S([^\n]*\S)?$", description="The text that starts a chain's last line."
+        default=DEFAULT_MARKER, pattern=r"^\S([^\n]*\S)?$", description="The text that starts a chain's last line."
     )
     system_prompt: str | None = Field(default=None, description="Text that precedes the built-in instructions.")
     chat_template_kwargs: dict[str, JsonValue] = Field(

@@ -12,7 +12,7 @@ import typer
 
 from entro_graph.errors import InputError, SettingsError
 from entro_graph.models.loading import Dtype, Quantization, load_model
-from entro_graph.reasoning.trace import check_schema_version
+from entro_graph.schema import check_schema_version
 from entro_graph.settings import DEFAULT_MODEL, AnswerType, ReasoningSettings, parse_model
 
 if TYPE_CHECKING:

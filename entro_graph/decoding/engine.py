@@ -21,6 +21,7 @@ from entro_graph.decoding.sequence import TokenSequence
 from entro_graph.errors import DecoderError, OverloadedError
 
 MAX_WAITING_REQUESTS = 16384
+_CLOSED_MESSAGE = "The model is closed. Call load_model again."
 _MAX_DRAFT_LENGTH = 4
 _RELEASED_RUN_HISTORY = 4096
 _IDLE_TIMEOUT_SECONDS = 1.0  # an idle worker exits, so that an unreferenced model can be freed
@@ -75,7 +76,7 @@ class LocalDecoder:
         submission = _Submission(run_id, requests, deadline)
         with self._lock:
             if self._is_closed:
-                raise DecoderError("The model is closed. Call load_model again.")
+                raise DecoderError(_CLOSED_MESSAGE)
             if self._waiting_count + len(requests) > MAX_WAITING_REQUESTS:
                 raise OverloadedError(
                     f"The decoder has {self._waiting_count} chains waiting, and its limit is "
@@ -107,10 +108,17 @@ class LocalDecoder:
     @torch.inference_mode()
     def _run_worker(self) -> None:
         while self._receive_commands():
-            self._complete_submissions()
-            if self._submissions:
-                self._run_forward_pass()
+            try:
                 self._complete_submissions()
+                if self._submissions:
+                    self._run_forward_pass()
+                    self._complete_submissions()
+            except BaseException as error:  # the worker must outlive any failure, or later calls would hang
+                self._fail_submissions(error)
+
+    def _fail_submissions(self, error: BaseException) -> None:
+        for submission in list(self._submissions):
+            self._finish_submission(submission, error)
 
     def _receive_commands(self) -> bool:
         """Apply the queued commands, and return whether the worker keeps running."""
@@ -124,7 +132,8 @@ class LocalDecoder:
                     self._start_submission(command)
         with self._lock:
             if self._is_closed:
-                for run_id in {*self._paused, *(submission.run_id for submission in self._submissions)}:
+                self._fail_submissions(DecoderError(_CLOSED_MESSAGE))
+                for run_id in list(self._paused):
                     self._cancel_run(run_id)
             if self._submissions or not self._commands.empty():
                 return True
@@ -141,7 +150,7 @@ class LocalDecoder:
             for request in submission.requests:
                 key = next((key for key, sequence in paused.items() if sequence.try_continue(request)), None)
                 submission.sequences.append(TokenSequence(request, self._tokenizer) if key is None else paused.pop(key))
-        except Exception as error:
+        except BaseException as error:
             self._finish_submission(submission, error)
         for sequence in paused.values():
             self.backend.release_sequence(sequence)
@@ -158,16 +167,19 @@ class LocalDecoder:
     def _complete_submissions(self) -> None:
         now = time.monotonic()
         for submission in list(self._submissions):
-            is_expired = submission.deadline is not None and now >= submission.deadline
+            if submission.deadline is not None and now >= submission.deadline:
+                for step in (sequence.step for sequence in submission.sequences):
+                    if step.finish_reason is None and not step.request.ignores_deadline:
+                        step.finish_reason = "deadline"
             if submission.future.cancelled():
                 self._finish_submission(submission, None)
-            elif is_expired or all(sequence.step.finish_reason for sequence in submission.sequences):
+            elif all(sequence.step.finish_reason for sequence in submission.sequences):
                 outputs = [
                     sequence.step.build_output(sequence.decoded_token_count) for sequence in submission.sequences
                 ]
                 self._finish_submission(submission, outputs)
 
-    def _finish_submission(self, submission: _Submission, result: list[StepOutput] | Exception | None) -> None:
+    def _finish_submission(self, submission: _Submission, result: list[StepOutput] | BaseException | None) -> None:
         """Resolve the future with `result`, or cancel it if `result` is None."""
         self._submissions.remove(submission)
         with self._lock:
@@ -180,7 +192,7 @@ class LocalDecoder:
         with suppress(InvalidStateError):  # the caller may have cancelled the future
             if result is None:
                 submission.future.cancel()
-            elif isinstance(result, Exception):
+            elif isinstance(result, BaseException):
                 submission.future.set_exception(result)
             else:
                 submission.future.set_result(result)
@@ -204,14 +216,9 @@ class LocalDecoder:
         return selected
 
     def _run_forward_pass(self) -> None:
-        try:
-            sequences, logits = self.backend.compute_logits(self._select_sequences())
-            rows = [row for sequence in sequences for row in _create_sampling_rows(sequence)]
-            tokens = iter(self._sampler.sample_tokens(logits, rows) if rows else ())
-        except Exception as error:
-            for submission in list(self._submissions):
-                self._finish_submission(submission, error)
-            return
+        sequences, logits = self.backend.compute_logits(self._select_sequences())
+        rows = [row for sequence in sequences for row in _create_sampling_rows(sequence)]
+        tokens = iter(self._sampler.sample_tokens(logits, rows) if rows else ())
         errors: dict[TokenSequence, Exception] = {}
         for sequence in sequences:
             try:

@@ -4,6 +4,7 @@ import logging
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -158,12 +159,7 @@ class _CpuLoader:
             return None
         fingerprint = self.checkpoint.get_fingerprint()
         directory = get_cache_path("int8", fingerprint)
-        loaded_models: list[LoadedModel | None] = []
-
-        def pack_weights() -> LoadedModel | None:
-            if not loaded_models:
-                loaded_models.append(self._pack_int8(model, kernel_name, directory))
-            return loaded_models[0]
+        pack_weights = cache(partial(self._pack_int8, model, kernel_name, directory))
 
         def measure_parity() -> dict[str, Any]:
             assert check_parity is not None

@@ -1,6 +1,6 @@
 """The interface between the graph and a decoder."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from datetime import date
@@ -31,6 +31,7 @@ class StepRequest:
     sampling: SamplingParameters = SamplingParameters()
     stopping_criteria: StoppingCriteria | None = None
     constraint: TokenConstraint | None = None
+    ignores_deadline: bool = False
     may_continue: bool = False  # the run's next submission may extend this step with the same seed
 
 
@@ -60,7 +61,7 @@ class Decoder(Protocol):
         """Cancel every run and refuse new ones."""
 
 
-class Tokenizer(Protocol):
+class Tokenizer(Hashable, Protocol):
     @property
     def eos_token_ids(self) -> frozenset[int]: ...
 

@@ -29,6 +29,7 @@ class TokenSequence:
         return (
             self.step.request.may_continue
             and self.step.request.constraint is None
+            and self.step.finish_reason != "deadline"
             and self.token_ids[-1] not in self._tokenizer.eos_token_ids
             and len(self._prefetched) < self.step.request.max_new_tokens
         )

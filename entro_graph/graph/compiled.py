@@ -3,7 +3,7 @@
 import sys
 import uuid
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import aclosing, closing
+from contextlib import aclosing
 from typing import Any, cast, override
 
 from langchain_core.runnables import RunnableConfig
@@ -22,7 +22,6 @@ from entro_graph.settings import parse_model
 RUN_ID_KEY = "__entro_graph_run_id"
 _GROUP_KEY = "__entro_graph_run_group"
 _BATCH_CONCURRENCY = 64
-_END = object()
 
 type _Configs = RunnableConfig | Sequence[RunnableConfig] | None
 
@@ -37,21 +36,11 @@ class ReasoningGraph(CompiledStateGraph[Any, Any, Any, Any]):
         self, input: Any, config: RunnableConfig | None = None, *, context: Any = None, **kwargs: Any
     ) -> Iterator[Any]:
         context, run_id = self._validate_call(input, context), uuid.uuid4().hex
-        group: RunGroup = (config or {}).get("configurable", {}).get(_GROUP_KEY) or RunGroup(
-            self.preparer.model.decoder
-        )
+        decoder = self.preparer.model.decoder
+        group = RunGroup(decoder, parent=(config or {}).get("configurable", {}).get(_GROUP_KEY))
         chunks = super().stream(input, _configure_run(config, run_id), context=context, **kwargs)
-        with closing(cast("Any", chunks)):
-            group.add_run(run_id)
-            try:
-                while True:
-                    with group.cancel_on_interrupt():
-                        chunk = next(chunks, _END)
-                    if chunk is _END:
-                        return
-                    yield chunk
-            finally:
-                group.release_run(run_id)  # before closing `chunks`, which waits for a running node
+        group.add_run(run_id)
+        yield from group.iterate_chunks(chunks)
 
     @override
     async def astream(  # type: ignore[override]
@@ -74,7 +63,10 @@ class ReasoningGraph(CompiledStateGraph[Any, Any, Any, Any]):
 
     @override
     def batch_as_completed(self, inputs: Sequence[Any], config: _Configs = None, **kwargs: Any) -> Iterator[Any]:  # type: ignore[override]
-        return super().batch_as_completed(inputs, _configure_batch(config, len(inputs)), **kwargs)
+        group = RunGroup(self.preparer.model.decoder)
+        return group.iterate_chunks(
+            super().batch_as_completed(inputs, _configure_batch(config, len(inputs), group), **kwargs)
+        )
 
     @override
     async def abatch(self, inputs: list[Any], config: _Configs = None, **kwargs: Any) -> list[Any]:
@@ -86,7 +78,9 @@ class ReasoningGraph(CompiledStateGraph[Any, Any, Any, Any]):
             raise SettingsError(f"context must be a dict or ReasoningSettings, not {type(context).__name__}.")
         parsed = None if context is None else parse_model(ReasoningContext, context)
         if values is not None and not isinstance(values, Command):
-            validate_input(values)
+            message_text = validate_input(values)
+            if self.checkpointer:  # a stored message that can never fit would fail every later call on the thread
+                self.preparer.validate_prompt_length(len(self.preparer.model.tokenizer.encode(message_text)))
             self.preparer.resolve_settings(
                 parsed.model_dump(exclude_none=True) if parsed else {}, values.get("choices")
             )

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from entro_graph.decoding.protocol import TokenConstraint, Tokenizer
 
-_NUMBER_PREFIX_PATTERN = re.compile(r" ?-?(?:\d+(?:[.,/]\d+)*[.,/]?)?")
+_NUMBER_PREFIX_PATTERN = re.compile(r" ?-?(?:(?:\d+|\d{1,3}(?:[.,]\d{3})+)(?:[.,/]\d*)?)?")
 
 
 def get_terminator_ids(tokenizer: Tokenizer) -> list[int]:

@@ -10,6 +10,7 @@ from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, SystemMessage, ToolMessage, convert_to_messages
 
 from entro_graph.errors import InputError
+from entro_graph.settings import ReasoningSettings
 
 MAX_INPUT_CHARACTERS = 4_000_000
 _TEXT_KEYS = ("page_content", "text", "content")
@@ -32,17 +33,20 @@ def parse_messages(value: Any) -> list[BaseMessage]:
         raise InputError(f"messages is not a list of chat messages: {str(error).partition('\n')[0]}") from error
 
 
-def validate_input(values: Any) -> None:
-    """Reject what can be rejected before a checkpointer stores it in the thread's history."""
+def validate_input(values: Any) -> str:
+    """Reject a malformed input before a checkpointer stores it, and return the text of its messages."""
     if not isinstance(values, Mapping):
         raise InputError(f'The input must be a dict such as {{"question": "..."}}, not {type(values).__name__}.')
     if not isinstance(values.get("question"), str | None):
         raise InputError(f"question must be a string, not {type(values['question']).__name__}.")
     messages = parse_messages(values.get("messages") or [])
-    texts = [values.get("question") or "", *(_get_message_text(message) for message in messages)]
+    message_text = "\n".join(map(_get_message_text, messages))
+    texts = [values.get("question") or "", message_text]
     texts += [text for document in parse_documents(values.get("documents")) or () for text in document.values()]
     if not (values.get("question") or "").strip() and not messages:
-        raise InputError('The question is empty. Pass {"question": "..."} or {"messages": [...]}.')
+        raise InputError(f'The question is empty. Pass "question" or "messages"; the input has the keys {[*values]}.')
+    if names := sorted(values.keys() & ReasoningSettings.model_fields.keys() - {"choices"}):
+        raise InputError(f"{names[0]} is a setting, not an input. Pass it as context={{{names[0]!r}: ...}}.")
     if (character_count := sum(map(len, texts))) > MAX_INPUT_CHARACTERS:
         raise PromptTooLongError(
             f"The input has {character_count} characters, and the limit is {MAX_INPUT_CHARACTERS}. Shorten it."
@@ -53,6 +57,7 @@ def validate_input(values: Any) -> None:
         raise InputError(
             "The input holds bytes that are not valid Unicode. Decode it with the right encoding."
         ) from error
+    return message_text
 
 
 def resolve_turns(question: str | None, messages: Sequence[BaseMessage]) -> tuple[str, list[dict[str, str]]]:

@@ -23,8 +23,9 @@ from entro_graph.graph.state import Progress, ReasoningContext, ReasoningState, 
 from entro_graph.reasoning.answers import create_answer_format
 from entro_graph.reasoning.planning import plan_iteration
 from entro_graph.reasoning.text import get_visible_reply
-from entro_graph.reasoning.trace import SCHEMA_VERSION, create_result
+from entro_graph.reasoning.trace import create_result
 from entro_graph.reasoning.tree import ACTIONS, Action, Step
+from entro_graph.schema import SCHEMA_VERSION
 
 _STEP_EVENT_FIELDS = ("id", "parent_id", "phase", "text", "entropy", "entropy_variance", "mean_logprob", "answer")
 
@@ -155,11 +156,9 @@ class ReasoningNodes:
         translator = self._create_translator(state)
         tree, max_time = translator.tree, translator.settings.max_time
         steps = [leaf for leaf in tree.leaves if "token_ids" not in leaf]
-        # A forced value is a few tokens, and the run would have no vote without it.
-        has_deadline = max_time is not None and any(step["phase"] != "value" for step in steps)
         future = self._model.decoder.submit_steps(
             [translator.create_request(step) for step in steps],
             run_id=config["configurable"][RUN_ID_KEY],
-            deadline=start_time + max_time - tree.elapsed_seconds if has_deadline and max_time else None,
+            deadline=start_time + max_time - tree.elapsed_seconds if max_time else None,
         )
         return _Iteration(state, translator, steps, start_time, future)

@@ -17,9 +17,9 @@ from entro_graph.reasoning.prompts import create_prompt
 from entro_graph.reasoning.segmentation import MIN_STEP_TOKENS
 from entro_graph.reasoning.strategies import get_strategy
 from entro_graph.reasoning.text import THINKING_END, THINKING_START
-from entro_graph.reasoning.trace import SCHEMA_VERSION
 from entro_graph.reasoning.tree import Step
-from entro_graph.settings import ReasoningLimits, ReasoningSettings
+from entro_graph.schema import SCHEMA_VERSION
+from entro_graph.settings import DEFAULT_MARKER, ReasoningLimits, ReasoningSettings
 
 _TOKENS_PER_CHAIN = 512
 _TOKENS_PER_LONG_CHAIN = 4096
@@ -44,6 +44,14 @@ class RunPreparer:
             )
         return settings
 
+    def validate_prompt_length(self, prompt_tokens: int, reply_tokens: int = MIN_STEP_TOKENS) -> None:
+        if prompt_tokens + reply_tokens > self.model.context_length:
+            raise PromptTooLongError(
+                f"The prompt has {prompt_tokens} tokens and a reply needs {reply_tokens} more, but the context window "
+                f"holds {self.model.context_length}. Shorten the question or documents, remove earlier messages, "
+                "or raise kv_cache_bytes if the model supports more."
+            )
+
     def prepare_run(self, state: ReasoningState, overrides: dict[str, Any]) -> tuple[Run, list[Step]]:
         question, turns = resolve_turns(state.get("question"), state.get("messages", []))
         documents = parse_documents(state.get("documents"))
@@ -62,13 +70,8 @@ class RunPreparer:
         )
         settings = self._fill_budgets(settings, is_thinking)
         value_tokens = count_value_tokens(answer_format, tokenizer) if answer_format else 0
+        self.validate_prompt_length(len(prompt_ids), value_tokens + MIN_STEP_TOKENS)
         chain_tokens = self.model.context_length - len(prompt_ids)
-        if chain_tokens < value_tokens + MIN_STEP_TOKENS:
-            raise PromptTooLongError(
-                f"The prompt has {len(prompt_ids)} tokens and a reply needs {value_tokens + MIN_STEP_TOKENS} more, but "
-                f"the context window holds {self.model.context_length}. Shorten the question, history or documents, "
-                "or raise kv_cache_bytes if the model supports more."
-            )
         budget, first_steps = plan_first_iteration(settings, chain_tokens, value_tokens)
         run = Run(
             schema_version=SCHEMA_VERSION,
@@ -88,6 +91,8 @@ class RunPreparer:
             answer_type = "choice"
         elif answer_type == "auto":
             answer_type = "text" if self.answer_extractor else detect_answer_type(question)
+            if answer_type == "open" and settings.answer_marker != DEFAULT_MARKER:
+                answer_type = "text"  # an open reply would ignore the caller's marker
         return settings.override(
             answer_type=answer_type,
             seed=secrets.randbits(31) if settings.seed is None else settings.seed,

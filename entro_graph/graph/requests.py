@@ -45,7 +45,10 @@ class StepTranslator:
             token_ids=[*self.run["prompt_token_ids"], *self.tree.get_token_ids(step)],
             max_new_tokens=step["max_tokens"],
             stopping_criteria=StepBoundary(
-                text, answer_format and answer_format.marker, step["max_tokens"], only_at_answer="forced_by" in step
+                text,
+                answer_format and answer_format.marker,
+                settings.max_step_tokens,
+                only_at_answer="forced_by" in step,
             ),
         )
         if answer_format is None or "forced_by" not in step:
@@ -61,7 +64,9 @@ class StepTranslator:
             prefix_ids = self.tokenizer.encode(get_conclusion_prefix(text))
             return replace(request, forced_token_ids=prefix_ids[: step["max_tokens"]])
         prefix_ids = self.tokenizer.encode(get_value_prefix(text, answer_format.marker))
-        return replace(request, forced_token_ids=prefix_ids, constraint=self._create_constraint(answer_format))
+        # A value is a few tokens, and a fragment of one would be a wrong vote.
+        constraint = self._create_constraint(answer_format)
+        return replace(request, forced_token_ids=prefix_ids, constraint=constraint, ignores_deadline=True)
 
     def record_output(self, step: Step, output: StepOutput) -> dict[str, Any]:
         """Return the fields that `output` adds to `step`."""

@@ -9,8 +9,9 @@ from langgraph.graph import add_messages
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from entro_graph.errors import StateError
-from entro_graph.reasoning.trace import Status, check_schema_version
+from entro_graph.reasoning.trace import Status
 from entro_graph.reasoning.tree import Budget, Step, Tree
+from entro_graph.schema import check_schema_version
 from entro_graph.settings import ReasoningSettings, parse_model
 
 

@@ -135,10 +135,13 @@ class _Planner:
         decision = (
             None if self._is_open else get_strategy(self._settings).decide_action(leaf, self._tree, self._settings)
         )
+        if decision is not None and not (isinstance(decision, Decision) and decision.action in (*ACTIONS, None)):
+            raise SettingsError(
+                f"Strategy {self._settings.strategy!r} returned {decision!r}. "
+                f"decide_action must return None, or a Decision with an action from {ACTIONS}."
+            )
         recommended_action, action = decision or _NO_DECISION
         action = leaf.get("action") or action
-        if action is not None and action not in ACTIONS:
-            raise StateError(f"Strategy {self._settings.strategy!r} returned the unknown action {action!r}.")
         can_expand = (
             self._chain_count < self._settings.max_chains
             and self._free_tokens - self._reserve >= _MIN_TOKENS_AFTER_EXPAND * (self._growing_count + 1)

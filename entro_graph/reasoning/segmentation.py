@@ -32,7 +32,7 @@ class StepBoundary:
     def __call__(self, text: str, token_count: int) -> bool:
         is_line_end = text.rstrip(" \t").endswith("\n")
         is_sentence_end = token_count >= MIN_SENTENCE_STEP_TOKENS and not text[-1:].isalnum()
-        is_near_limit = token_count > max(self.max_tokens - _WORD_BOUNDARY_MARGIN, MIN_SENTENCE_STEP_TOKENS)
+        is_near_limit = token_count > self.max_tokens - min(_WORD_BOUNDARY_MARGIN, self.max_tokens // 2)
         if not (is_line_end or is_sentence_end or is_near_limit):
             return False
         chain_text = self.preceding_text + text

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
+from entro_graph.settings import DEFAULT_MARKER
+
 THINKING_START, THINKING_END = "<think>", "</think>"
 
 _ABBREVIATIONS = frozenset(
@@ -11,6 +13,7 @@ _ABBREVIATIONS = frozenset(
     "hrs jan feb mar apr aug sep sept oct nov dec bzw ca usw ggf inkl zzgl evtl vgl mio mrd".split()
 )
 _SENTENCE_END_PATTERN = re.compile(r"""[。！？]["”」』]?|[.!?]["”')*]*(?=\s|$)""")
+_HYPOTHESIS_PATTERN = re.compile(r"\b(?:if|whether|suppose|assum(?:e|ing))(?: that)?(?: the)? $", re.IGNORECASE)
 _LAST_WORD_PATTERN = re.compile(r"[^\W_]*$")
 
 
@@ -33,21 +36,26 @@ def find_sentence_ends(line: str, *, is_complete: bool) -> Iterator[int]:
 
 def get_visible_reply(text: str) -> str | None:
     """Return the text after the thinking block, or None while that block is open."""
-    reply = text.rpartition(THINKING_END)[2]
-    return None if THINKING_START in reply else reply
+    if not text.lstrip().startswith(THINKING_START):
+        return text  # a tag anywhere else is ordinary text
+    _, end_tag, reply = text.partition(THINKING_END)
+    return reply if end_tag else None
 
 
 @lru_cache(maxsize=64)
 def compile_marker(marker: str) -> re.Pattern[str]:
     pattern = re.escape(marker)
-    if marker == "The answer is":  # with the variants that models write when they are asked for it
+    if marker == DEFAULT_MARKER:  # with the variants that models write when they are asked for it
         pattern = r"the (?:final |correct )?answer is|die antwort (?:ist|lautet)|答案[是为]"
     return re.compile(rf"(?<![a-z])(?:{pattern})(?:(?<![a-z])|(?![a-z]))", re.IGNORECASE)
 
 
 def find_markers(line: str, pattern: re.Pattern[str]) -> list[re.Match[str]]:
-    """Return the markers in `line`, except those in a quotation, such as one from a document."""
-    return [match for match in pattern.finditer(line) if not _is_quoted(line[: match.start()])]
+    """Return the markers in `line`, except in a hypothesis or a quotation, such as one from a document."""
+    prefixes = ((match, line[: match.start()]) for match in pattern.finditer(line))
+    return [
+        match for match, prefix in prefixes if not _is_quoted(prefix) and not _HYPOTHESIS_PATTERN.search(prefix[-24:])
+    ]
 
 
 def _is_quoted(prefix: str) -> bool:

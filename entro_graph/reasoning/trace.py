@@ -1,9 +1,8 @@
 """Builds a run's result and its durable trace from the finished tree."""
 
-from collections.abc import Mapping
 from typing import Any, Literal, TypedDict
 
-from entro_graph.errors import StateError
+from entro_graph.errors import SettingsError
 from entro_graph.reasoning.answers import AnswerFormat
 from entro_graph.reasoning.planning import plan_iteration
 from entro_graph.reasoning.strategies import get_strategy
@@ -12,7 +11,6 @@ from entro_graph.reasoning.tree import Step, Tree, get_sort_key
 from entro_graph.reasoning.voting import Chain, VoteResult, count_votes, select_open_reply
 from entro_graph.settings import ReasoningSettings
 
-SCHEMA_VERSION = 1
 Status = Literal["answered", "low_confidence", "truncated", "no_answer"]
 _STEP_FIELDS = ("text", "token_ids", "entropy", "entropy_variance", "mean_logprob", "recommended_action", "action")
 _TOKEN_FIELDS = ("token_logits", "token_logprobs", "token_entropies")
@@ -23,15 +21,6 @@ class Result(TypedDict):
     confidence: float
     status: Status
     reasoning_trace: dict[str, Any]
-
-
-def check_schema_version(data: Mapping[str, Any], description: str) -> None:
-    version = data.get("schema_version", SCHEMA_VERSION)
-    if not isinstance(version, int) or version > SCHEMA_VERSION:
-        raise StateError(
-            f"{description} has schema_version {version!r}, and this release reads up to {SCHEMA_VERSION}. "
-            "Upgrade entro-graph."
-        )
 
 
 def create_result(tree: Tree, settings: ReasoningSettings, answer_format: AnswerFormat | None, opening: str) -> Result:
@@ -86,10 +75,12 @@ def _create_chain(
         answer = (get_visible_reply(open_reply_opening + tree.get_text(leaf)) or "").strip() or None
     natural_reason = "answer" if answer is not None and open_reply_opening is None else "eos"
     logprob_sum = sum(step["mean_logprob"] * len(step["token_ids"]) for step in path)
+    if not 0 <= (weight := get_strategy(settings).compute_vote_weight(path, settings)) <= 1:
+        raise SettingsError(f"Strategy {settings.strategy!r} returned the vote weight {weight}, outside 0 to 1.")
     return Chain(
         last_step_id=path[-1]["id"],
         answer=answer,
-        weight=get_strategy(settings).compute_vote_weight(path, settings),
+        weight=weight,
         finish_reason=truncation or leaf.get("forced_by", natural_reason),
         mean_logprob=logprob_sum / sum(len(step["token_ids"]) for step in path),
     )

@@ -76,9 +76,10 @@ def test_eos_ends_a_step_and_has_no_text(model):
     assert (output.token_ids, output.text, output.finish_reason) == (eos_ids, "", "eos")
 
 
-def test_deadline_returns_a_partial_step(model):
-    future = model.decoder.submit_steps([create_request(PROMPT, 1000)], run_id="late", deadline=time.monotonic())
-    assert future.result()[0].finish_reason == "deadline"
+def test_deadline_cuts_only_the_steps_that_allow_it(model):
+    requests = [create_request(PROMPT, 1000), create_request(PROMPT, ignores_deadline=True)]
+    outputs = model.decoder.submit_steps(requests, run_id="late", deadline=time.monotonic()).result()
+    assert [output.finish_reason for output in outputs] == ["deadline", "length"]
 
 
 def test_release_cancels_running_and_late_submissions(model):

@@ -1,4 +1,5 @@
 import random
+import sys
 from dataclasses import replace
 
 import pytest
@@ -132,3 +133,19 @@ def test_oversized_requests_are_refused(tiny_model, monkeypatch):
     monkeypatch.setattr(engine, "MAX_WAITING_REQUESTS", 2)
     with pytest.raises(OverloadedError, match="limit is 2"):
         decode_steps(tiny_model, [create_request([9])] * 3)
+
+
+def test_short_prompt_does_not_wait_for_a_long_prefill(tiny_model, monkeypatch):
+    passes = record_passes(tiny_model, monkeypatch)
+    decode_steps(tiny_model, [create_request([7] * 1000, 1), create_request(range(8, 40), 1)])
+    assert passes[:2] == [(96, 0), (96, 1)]
+
+
+def test_worker_survives_a_base_exception_and_close_fails_running_requests(tiny_model):
+    with pytest.raises(SystemExit):
+        decode_steps(tiny_model, [create_request([9], stopping_criteria=lambda *_: sys.exit())])
+    request = create_request([9], 2000, constraint=lambda _: [30])
+    future = tiny_model.decoder.submit_steps([request], run_id="running", deadline=None)
+    tiny_model.close()
+    with pytest.raises(DecoderError, match="closed"):
+        future.result()

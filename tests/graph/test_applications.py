@@ -198,3 +198,22 @@ def test_german_question_sets_the_number_format():
         ["The answer is 1.250", "The answer is 1.250,00 €"], {"question": "Wie viel kostet die Reise für eine Person?"}
     )
     assert result["reasoning_trace"]["votes"] == {"1250": 2}
+
+
+def test_custom_marker_is_never_ignored():
+    assert (
+        vote_on(["Ticker: ACME"], {"question": "Acme rose."}, settings={"answer_marker": "Ticker:"})["answer"] == "ACME"
+    )
+
+
+def test_hypothetical_marker_and_literal_thinking_tags_are_text():
+    assert vote_on(["If the answer is 5, then 2 * 5 = 10, which is wrong.\nThe answer is 7."])["answer"] == "7"
+    reply = "Strip </think> and the <think> tag."
+    assert vote_on([reply], {"question": "Explain the parser"})["answer"] == reply
+
+
+def test_oversized_message_does_not_stay_in_the_thread():
+    graph = create_scripted_graph(["The answer is 4."], graph_options={"checkpointer": InMemorySaver()})
+    with pytest.raises(ContextOverflowError):
+        graph.invoke({"messages": [("user", "word " * 9000)]}, THREAD)
+    assert graph.invoke({"messages": [("user", "How many?")]}, THREAD)["answer"] == "4"

@@ -149,6 +149,7 @@ def test_limits_lower_defaults_and_reject_calls():
     [
         ({"question": " \n"}, None, "question is empty"),
         ({"query": "Why?"}, None, "question is empty"),
+        (QUESTION | {"answer_type": "text"}, None, "answer_type is a setting"),
         ("Why?", None, "must be a dict"),
         ({"question": 5}, None, "must be a string"),
         ({"messages": [("ai", "Hello")]}, None, "must end with a user message"),
@@ -165,7 +166,7 @@ def test_bad_input_names_the_cause(values, context, message):
         create_scripted_graph([""]).invoke(values, context=context)
 
 
-@pytest.mark.parametrize("style", ["invoke", "stream", "batch"])
+@pytest.mark.parametrize("style", ["invoke", "stream", "batch", "as_completed"])
 def test_ctrl_c_stops_within_one_forward_pass(tiny_model, monkeypatch, style):
     backend, pass_count, was_released = tiny_model.decoder.backend, 0, threading.Event()
     compute_logits, release_run = backend.compute_logits, tiny_model.decoder.release_run
@@ -185,6 +186,7 @@ def test_ctrl_c_stops_within_one_forward_pass(tiny_model, monkeypatch, style):
         "invoke": lambda: graph.invoke(QUESTION),
         "stream": lambda: list(graph.stream(QUESTION, stream_mode="custom")),
         "batch": lambda: graph.batch([QUESTION] * 2),
+        "as_completed": lambda: list(graph.batch_as_completed([QUESTION] * 2)),
     }
     with pytest.raises(KeyboardInterrupt):
         calls[style]()

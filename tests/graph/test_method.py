@@ -160,3 +160,12 @@ def test_cot_is_one_chain_with_no_decisions():
     _, trace = run_chain({"strategy": "cot", "min_chains": 4})
     assert len(trace["chains"]) == 1
     assert {(step["recommended_action"], step["action"]) for step in trace["steps"]} == {(None, None)}
+
+
+@pytest.mark.parametrize(
+    ("method", "value", "message"), [("decide_action", "deepen", "Decision"), ("compute_vote_weight", 10, "weight 10")]
+)
+def test_invalid_strategy_result_names_the_strategy(monkeypatch, method, value, message):
+    monkeypatch.setattr(AlwaysStop, method, lambda *_: value)
+    with pytest.raises(SettingsError, match=f"always_stop.*{message}"):
+        run_chain({"strategy": "always_stop"})

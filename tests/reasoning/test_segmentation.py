@@ -27,6 +27,7 @@ def test_steps_end_at_lines_and_long_sentences(steps):
     assert split_steps("".join(steps)) == steps
 
 
-def test_token_limit_does_not_split_a_number():
-    first_step, *_ = split_steps("word " * 56 + "123,456 more words and more words", max_step_tokens=66)
-    assert first_step.endswith("123,456 more") or "123" not in first_step
+@pytest.mark.parametrize("max_step_tokens", [8, 66])
+def test_token_limit_does_not_split_a_number(max_step_tokens):
+    steps = split_steps("word " * (max_step_tokens - 3) + "12,345 more words", max_step_tokens=max_step_tokens)
+    assert any("12,345" in step for step in steps)

@@ -57,9 +57,11 @@ def _create_mask_getter(positions: Tensor, page_count: int, dtype: torch.dtype) 
 
     @cache
     def get_mask(window: int | None) -> Tensor:
-        distances = positions[..., None] - torch.arange(page_count * PAGE_SIZE, device=positions.device)
-        is_hidden = (distances < 0) if window is None else (distances < 0) | (distances >= window)
-        return torch.zeros_like(distances, dtype=dtype).masked_fill_(is_hidden, -math.inf)
+        slots = torch.arange(page_count * PAGE_SIZE, device=positions.device)
+        is_hidden = slots > positions[..., None]
+        if window is not None:
+            is_hidden |= slots <= positions[..., None] - window
+        return torch.zeros_like(is_hidden, dtype=dtype).masked_fill_(is_hidden, -math.inf)
 
     return get_mask
 

@@ -15,7 +15,7 @@ from entro_graph.decoding.paged.kv_cache import KVCache
 from entro_graph.decoding.paged.model_runner import ModelRunner
 from entro_graph.decoding.paged.triton_attention import TritonAttention, TritonBatch
 
-_BATCH_SIZES = (4, 16, 32, 64, 128, 256)
+_BATCH_SIZES = (16, 64, 128, 256)
 _logger = logging.getLogger(__name__)
 
 
@@ -25,9 +25,13 @@ class CudaRunner(ModelRunner):
     def __init__(self, model: Any, cache: KVCache, *, should_compile: bool) -> None:
         super().__init__(model, cache)
         self._rows = torch.zeros((_BATCH_SIZES[-1], 2 + cache.page_count), dtype=torch.long, device=self.device)
-        self._steps: dict[int, Callable[[], Tensor]] = {}
-        self._memory_pool: Any = None
-        self._should_compile = should_compile
+        self._steps: dict[int, Callable[[], Tensor]] = {
+            size: partial(self._run_decode_step, size) for size in _BATCH_SIZES
+        }
+        if self.device.type == "cuda":
+            with torch.cuda.device(self.device), torch.inference_mode():
+                self._run_decode_step(_BATCH_SIZES[0])  # raises if Triton cannot run here
+                self._capture_steps(should_compile)
 
     def create_decode_group(self, positions: Tensor, page_tables: Tensor) -> AttentionGroup:
         return TritonAttention(positions, page_tables)
@@ -40,8 +44,6 @@ class CudaRunner(ModelRunner):
             batch_size = next(size for size in _BATCH_SIZES if size >= row_count)
             rows = create_row_table([*decodes, *[Segment([0], 0, [0])] * (batch_size - row_count)])
             self._rows[:batch_size, : rows.shape[1]].copy_(rows, non_blocking=True)
-            if batch_size not in self._steps:
-                self._steps[batch_size] = self._create_step(batch_size)
             return self._steps[batch_size]()[:row_count]
 
     def _run_decode_step(self, batch_size: int) -> Tensor:
@@ -51,23 +53,24 @@ class CudaRunner(ModelRunner):
         batch: PagedBatch = TritonBatch(self.cache, *get_slots(positions, page_tables), groups)
         return self.run_model(rows[:, 0], positions, batch, 0)
 
-    def _create_step(self, batch_size: int) -> Callable[[], Tensor]:
-        run_step = partial(self._run_decode_step, batch_size)
-        if self.device.type != "cuda":
-            return run_step
+    def _capture_steps(self, should_compile: bool) -> None:
+        stream, memory_pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
+        stream.wait_stream(torch.cuda.current_stream())
         try:
-            with self._compile_layers():
-                run_step()  # compiles the kernels, which cannot happen during capture
-                return self._capture_graph(run_step)
-        except RuntimeError:
-            _logger.warning("Decoding without a CUDA graph at batch size %d.", batch_size, exc_info=True)
-            return run_step
+            with self._compile_layers(should_compile):
+                for batch_size in reversed(_BATCH_SIZES):  # smaller graphs reuse the largest one's memory
+                    self._steps[batch_size] = self._capture_step(batch_size, stream, memory_pool)
+        except Exception as error:  # such as a model that synchronises to route experts
+            _logger.warning("Decoding without %s: %.200s", "compilation" if should_compile else "CUDA graphs", error)
+            if should_compile:
+                self._capture_steps(should_compile=False)
 
-    def _capture_graph(self, run_step: Callable[[], Tensor]) -> Callable[[], Tensor]:
+    def _capture_step(self, batch_size: int, stream: torch.cuda.Stream, memory_pool: Any) -> Callable[[], Tensor]:
+        with torch.cuda.stream(stream):
+            self._run_decode_step(batch_size)  # compiles the kernels, which cannot happen during capture
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, pool=self._memory_pool, capture_error_mode="thread_local"):
-            logits = run_step()
-        self._memory_pool = graph.pool()
+        with torch.cuda.graph(graph, pool=memory_pool, stream=stream, capture_error_mode="thread_local"):
+            logits = self._run_decode_step(batch_size)
 
         def replay_step() -> Tensor:
             graph.replay()
@@ -76,10 +79,11 @@ class CudaRunner(ModelRunner):
         return replay_step
 
     @contextmanager
-    def _compile_layers(self) -> Iterator[None]:
+    def _compile_layers(self, is_enabled: bool) -> Iterator[None]:
         """Fuse each decoder layer's elementwise operations. Only captured steps use the compiled layers."""
-        layers = [module for module in self.model.modules() if isinstance(module, GradientCheckpointingLayer)]
-        layers = layers if self._should_compile else []
+        layers = [
+            module for module in self.model.modules() if is_enabled and isinstance(module, GradientCheckpointingLayer)
+        ]
         for layer in layers:
             layer.forward = torch.compile(layer.forward, dynamic=False)
         try:

@@ -1,7 +1,6 @@
 """Builds the paged back end for a model, if it computes that architecture exactly."""
 
 import copy
-import importlib.util
 import logging
 from collections.abc import Sequence
 from typing import Any
@@ -18,7 +17,7 @@ from entro_graph.decoding.protocol import StepRequest, Tokenizer
 from entro_graph.decoding.sequence import TokenSequence
 
 DEFAULT_CPU_CACHE_BYTES = 4 * 2**30
-_COMPILE_PARAMETER_COUNT = 10**9  # below this, compiling takes longer than it saves
+_MIN_COMPILED_LAYER_COUNT = 8  # with fewer, compiling takes longer than it saves
 _PROBE_NAME = "entro_graph_probe"
 _SUPPORTED_LAYER_TYPES = {"full_attention", "sliding_attention"}
 _IGNORED_ARGUMENTS = {"scaling", "dropout", "sliding_window", "position_ids", "cache_position", "is_causal"}
@@ -56,12 +55,18 @@ def create_paged_backend(
     if cache_bytes is None:
         cache_bytes = torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else DEFAULT_CPU_CACHE_BYTES
     cache = KVCache(shape, cache_bytes, cache_dtype, device)
-    if device.type == "cuda" and importlib.util.find_spec("triton"):
-        from entro_graph.decoding.paged.cuda_runner import CudaRunner
+    return PagedBackend(_create_runner(model, cache), context_length)
 
-        is_large = shape.layer_count * 12 * (shape.head_count * shape.head_size) ** 2 >= _COMPILE_PARAMETER_COUNT
-        return PagedBackend(CudaRunner(model, cache, should_compile=is_large), context_length)
-    return PagedBackend(ModelRunner(model, cache), context_length)
+
+def _create_runner(model: Any, cache: KVCache) -> ModelRunner:
+    if cache.keys.is_cuda:
+        try:
+            from entro_graph.decoding.paged.cuda_runner import CudaRunner
+
+            return CudaRunner(model, cache, should_compile=cache.shape.layer_count >= _MIN_COMPILED_LAYER_COUNT)
+        except Exception as error:  # Triton needs Linux and a C compiler
+            _logger.warning("Decoding without Triton and CUDA graphs: %.200s", error)
+    return ModelRunner(model, cache)
 
 
 @torch.inference_mode()

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 from torch import Tensor
 
 from entro_graph.decoding.paged.batch import Segment
 from entro_graph.decoding.paged.model_runner import ModelRunner
-from entro_graph.decoding.paged.page_pool import PAGE_SIZE, Page, PagePool
+from entro_graph.decoding.paged.page_pool import PAGE_SIZE, Page, PagePool, PrefixMatch
 from entro_graph.decoding.sequence import TokenSequence
 
 
@@ -59,55 +60,71 @@ class PagedBackend:
     def _schedule(
         self, sequences: Sequence[TokenSequence]
     ) -> tuple[dict[TokenSequence, Segment], dict[TokenSequence, Segment]]:
-        prefills: dict[TokenSequence, Segment] = {}
+        prefill_counts: dict[TokenSequence, int] = {}
         decodes: dict[TokenSequence, Segment] = {}
-        prefill_budget, row_budget = self.runner.limits.prefill_tokens, self.runner.limits.decode_rows
+        claimed_prefixes: set[tuple[int, ...]] = set()  # each ends in the next token that a sequence prefills
+        row_budget, can_admit = self.runner.limits.decode_rows, True
         for index, sequence in enumerate(sequences):
-            if row_budget <= 0:
-                break
-            if sequence not in self._allocations and not self._admit(
-                sequence, index, sequences, prefills, prefill_budget
-            ):
-                continue
+            token_ids = sequence.token_ids
+            if sequence not in self._allocations:
+                if not can_admit:
+                    continue
+                match = self.pool.match_prefix(token_ids[:-1])
+                if tuple(token_ids[: match.token_count + 1]) in claimed_prefixes:
+                    continue
+                # Only the first sequence may preempt running ones to start: progress without thrashing.
+                if not (can_admit := self._admit(sequence, match, sequences if index else sequences[:1], sequences)):
+                    continue
             if not self._reserve_pages(sequence, index, sequences):
                 break
-            allocation, last_position = self._allocations[sequence], len(sequence.token_ids) - 1
-            start, page_indices = allocation.cached_count, [page.index for page in allocation.pages]
-            if start == last_position:
-                decodes[sequence] = Segment(sequence.get_input_ids(), start, page_indices)
-                row_budget -= len(decodes[sequence].token_ids)
-            elif prefill_budget > 0:
-                token_ids = sequence.token_ids[start : min(start + prefill_budget, last_position)]
-                prefills[sequence] = Segment(token_ids, start, page_indices)
-                prefill_budget -= len(token_ids)
-        return prefills, decodes
+            cached_count = self._allocations[sequence].cached_count
+            if cached_count < len(token_ids) - 1:
+                prefill_counts[sequence] = len(token_ids) - 1 - cached_count
+                claimed_prefixes.add(tuple(token_ids[: cached_count + 1]))
+            else:
+                decodes[sequence] = self._create_segment(sequence, sequence.get_input_ids())
+                if (row_budget := row_budget - len(decodes[sequence].token_ids)) <= 0:
+                    break
+        return self._divide_prefill_budget(prefill_counts), decodes
+
+    def _divide_prefill_budget(self, missing_counts: dict[TokenSequence, int]) -> dict[TokenSequence, Segment]:
+        """Give half to the oldest prompt and the rest to the shortest, so that neither kind starves."""
+        budget = self.runner.limits.prefill_tokens
+        counts = {oldest: min(count, budget // 2) for oldest, count in islice(missing_counts.items(), 1)}
+        for sequence in sorted(missing_counts, key=missing_counts.__getitem__):
+            if (free_count := budget - sum(counts.values())) == 0:
+                break
+            counts[sequence] = min(missing_counts[sequence], counts.get(sequence, 0) + free_count)
+        return {
+            sequence: self._create_segment(
+                sequence, sequence.token_ids[self._allocations[sequence].cached_count :][:count]
+            )
+            for sequence, count in counts.items()
+        }
+
+    def _create_segment(self, sequence: TokenSequence, token_ids: list[int]) -> Segment:
+        allocation = self._allocations[sequence]
+        return Segment(token_ids, allocation.cached_count, [page.index for page in allocation.pages])
 
     def _admit(
         self,
         sequence: TokenSequence,
-        index: int,
+        match: PrefixMatch,
+        protected: Sequence[TokenSequence],
         sequences: Sequence[TokenSequence],
-        prefills: dict[TokenSequence, Segment],
-        prefill_budget: int,
     ) -> bool:
-        """Attach the sequence to its longest cached prefix, unless it has to wait."""
-        token_ids = sequence.token_ids
-        match = self.pool.match_prefix(token_ids[:-1])
-        if match.token_count < len(token_ids) - 1:
-            next_prefix = token_ids[: match.token_count + 1]
-            if prefill_budget <= 0 or any(other.token_ids[: len(next_prefix)] == next_prefix for other in prefills):
-                return False  # the next tokens are being prefilled for another sequence
+        """Attach the sequence to its cached prefix, if there are pages for the rest of it."""
         for page in match.full_pages:
             self.pool.acquire_page(page)
         allocation = self._allocations[sequence] = _Allocation(list(match.full_pages), match.token_count)
-        # Only the first sequence may preempt running ones to start, which guarantees progress without thrashing.
-        if not self._reclaim_pages(sequence, sequences[:1] if index == 0 else sequences, sequences):
+        if not self._reclaim_pages(sequence, protected, sequences):
             self.release_sequence(sequence)
             return False
         if match.partial_page:
             allocation.pages.append(page := self.pool.allocate_page())
             self.runner.cache.copy_page(match.partial_page.index, page.index)
-            self.pool.record_tokens(allocation.pages, token_ids, len(match.full_pages) * PAGE_SIZE, match.token_count)
+            start = len(match.full_pages) * PAGE_SIZE
+            self.pool.record_tokens(allocation.pages, sequence.token_ids, start, match.token_count)
         return True
 
     def _reserve_pages(self, sequence: TokenSequence, index: int, sequences: Sequence[TokenSequence]) -> bool:

@@ -9,7 +9,7 @@ from entro_graph.decoding.paged.batch import PagedBatch
 from entro_graph.decoding.paged.page_pool import PAGE_SIZE
 
 
-@triton.jit
+@triton.jit  # type: ignore[untyped-decorator]
 def _write_kernel(
     key: tl.tensor, value: tl.tensor, keys: tl.tensor, values: tl.tensor,
     slot_pages: tl.tensor, slot_offsets: tl.tensor,
@@ -27,7 +27,7 @@ def _write_kernel(
     tl.store(values + block + offset * HEAD_SIZE + dimensions, new_value, in_head)
 
 
-@triton.jit(do_not_specialize=["table_stride"])
+@triton.jit(do_not_specialize=["table_stride"])  # type: ignore[untyped-decorator]
 def _attention_kernel(
     query: tl.tensor, keys: tl.tensor, values: tl.tensor, output: tl.tensor,
     positions: tl.tensor, page_tables: tl.tensor,

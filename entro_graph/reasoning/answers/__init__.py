@@ -5,6 +5,7 @@ from entro_graph.reasoning.answers.base import UNKNOWN, AnswerExtractor, AnswerF
 from entro_graph.reasoning.answers.choices import ChoiceFormat, YesNoFormat
 from entro_graph.reasoning.answers.numbers import NumberFormat
 from entro_graph.reasoning.answers.short_text import TextFormat
+from entro_graph.reasoning.text import THINKING_END, THINKING_START
 from entro_graph.settings import ReasoningSettings
 
 __all__ = ["FORMATS", "UNKNOWN", "AnswerExtractor", "AnswerFormat", "create_answer_format", "extract_answer"]
@@ -36,6 +37,8 @@ def extract_answer(text: str, answer_type: str) -> str | None:
     """Return the canonical answer of a complete reply, or None if it gives none or abstains."""
     if answer_type not in FORMATS:
         raise SettingsError(f"answer_type={answer_type!r} has no canonical form. Use one of {', '.join(FORMATS)}.")
+    if THINKING_END in text:  # the chat template may have opened the block
+        text = THINKING_START + text
     answer_format = FORMATS[answer_type]()
     answer = answer_format.extract_final(text)
     return None if answer is None or answer_format.is_abstention(answer) else answer_format.canonicalize(answer)

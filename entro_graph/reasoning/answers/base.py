@@ -1,5 +1,6 @@
 """Locates the answer in a reply. Subclasses parse the value."""
 
+import logging
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -8,21 +9,32 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from pylatexenc.latex2text import LatexNodes2Text
+from pylatexenc.latexwalker import get_default_latex_context_db
 
 from entro_graph.reasoning.text import compile_marker, find_markers, find_sentence_ends, get_visible_reply
+from entro_graph.settings import DEFAULT_MARKER
 
 type AnswerExtractor = Callable[[str], str | None]
 """Takes a chain's reply, without its thinking block, and returns the key that it votes for."""
 
 UNKNOWN = "unknown"
 
+_LATEX_CONVERTER, _LATEX_CONTEXT = LatexNodes2Text(), get_default_latex_context_db()
+logging.getLogger("pylatexenc").addHandler(logging.NullHandler())  # a model's malformed LaTeX is not worth a warning
+
 _OTHER_MARKERS = re.compile(
-    r"\banswer\**\s*(?:is\b|would be\b|should be\b|seems to be\b|[:：])"
+    r"\banswer\**\s*(?:is\b|would be\b|should be\b|seems to be\b|(?=isn)|[:：])"
     r"|^\W*(?:A:|antwort:)|^#### (?=[-$\d])|答案?[:：]",
     re.IGNORECASE,
 )
 _BOX_PATTERN = re.compile(r"\\(?:boxed|fbox)\s*\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}")
 _NEXT_QUESTION_PATTERN = re.compile(r"\W*(?:question|problem|q)\s*\d*\s*:", re.IGNORECASE)
+# The marker's words also start sentences that only say where the answer will come from.
+_DEFERRAL_PATTERN = re.compile(
+    r"(?:obtained|found|calculated|computed|determined|derived|given|based|located|contained) (?:by|in|from|on)\b"
+    r"|in (?:the )?(?:\w+ )?(?:documents?|text|passage)\b|as follows|the following",
+    re.IGNORECASE,
+)
 _MISSING = r"(?:stated|mentioned|specified|provided|given|available|known|found|included|listed)"
 _ABSTENTION_PATTERN = re.compile(
     rf"\W*(?:(?:it is |that it is )?(?:unknown(?!\s+(?!because|since|as\b|based|from|in\b|given)\w)|not {_MISSING}\b"
@@ -43,7 +55,7 @@ _ABSTAINING_SENTENCE_PATTERN = re.compile(
 class AnswerFormat(ABC):
     max_value_tokens: ClassVar[int] = 24  # for a forced value that `get_allowed_values` cannot list
 
-    marker: str = "The answer is"
+    marker: str = DEFAULT_MARKER
     question: str = ""
     choices: Sequence[str] | Mapping[str, str] | None = None
     has_documents: bool = False
@@ -90,7 +102,7 @@ class AnswerFormat(ABC):
         reply = reply if is_complete else reply.rpartition("\n")[0]
         pattern = compile_marker(self.marker)
         if self.extractor:
-            return self.extractor(reply) if pattern.search(reply) else None
+            return self._call_extractor(reply) if pattern.search(reply) else None
         return self._find_marked_answer(reply, pattern, use_boxes=False)
 
     def extract_final(self, text: str) -> str | None:
@@ -99,7 +111,7 @@ class AnswerFormat(ABC):
         if not (lines := [line.strip() for line in reply.splitlines() if line.strip()]):
             return None
         if self.extractor:
-            return self.extractor(reply)
+            return self._call_extractor(reply)
         pattern = re.compile(f"{compile_marker(self.marker).pattern}|{_OTHER_MARKERS.pattern}", re.IGNORECASE)
         if (answer := self._find_marked_answer(reply, pattern, use_boxes=True)) is not None:
             return answer
@@ -108,10 +120,16 @@ class AnswerFormat(ABC):
         # A marker with an invalid value rules out guessing from the text around it.
         return None if find_markers(lines[-1], pattern) else self.parse_unmarked(lines)
 
+    def _call_extractor(self, reply: str) -> str | None:
+        answer = self.extractor(reply) if self.extractor else None
+        return None if answer is None else str(answer)
+
     def _abstain(self) -> str | None:
         return UNKNOWN
 
     def _parse_or_abstain(self, value: str, reply: str) -> str | None:
+        if _DEFERRAL_PATTERN.match(value):
+            return None
         return self._abstain() if _ABSTENTION_PATTERN.match(value) else self.parse_value(value, reply)
 
     def _find_marked_answer(self, reply: str, pattern: re.Pattern[str], *, use_boxes: bool) -> str | None:
@@ -138,7 +156,7 @@ def clean_value(value: str) -> str:
         latex = re.sub(r"(?<!\\)([%&#])", r"\\\1", re.sub(r"(?<!\\)\$", "", value))
         latex = re.sub(r"(\d?)\s*\\[dt]?frac", r"\1 \\frac", latex).replace(r"\,", "")
         with suppress(AttributeError, IndexError, KeyError, TypeError, ValueError):  # raised for malformed macros
-            value = LatexNodes2Text().latex_to_text(latex)
+            value = _LATEX_CONVERTER.latex_to_text(latex, latex_context=_LATEX_CONTEXT)
     return re.sub(r"\*\*|`", "", value).lstrip(" \t\n:：").strip()
 
 

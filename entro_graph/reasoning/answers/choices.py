@@ -20,7 +20,8 @@ _LETTER_PATTERN = re.compile(
 _ALTERNATIVE_PATTERN = re.compile(r"\W*\b(?:or|and)\b")
 _YES_NO_PATTERN = re.compile(
     r"\W*(?:(?:probably|likely|definitely|clearly|therefore)\W+)?"
-    r"(?:(?P<no>(?:no(?! (?:doubt|one)\b)|false|nein)\b(?!-)|不|否)|(?P<yes>(?:yes|true|ja)\b|是))(?!\s*(?:or|/)\s*no)",
+    r"(?:(?P<no>(?:no(?! (?:doubt|one)\b)|false|nein)\b(?!-)|不|否)"
+    r"|(?P<yes>(?:yes|true|ja)\b|是))(?!\s*(?:or|and|/)\s*no\b)",
     re.IGNORECASE,
 )
 _DECORATION = " \t\"'“”„‘’「」*.。:："

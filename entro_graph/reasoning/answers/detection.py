@@ -21,7 +21,7 @@ _OPEN_VERBS = (
 _POLITE_PREFIX = _compile(
     r"^\W*(?:(?:q|question):\s*)?(?:(?:please|briefly|now|and|so|then|also|bitte|do you know"
     rf"|(?:can|could|would|will) you(?= (?:please|briefly|give|name|calculate|compute|solve|{_OPEN_VERBS}))"
-    r"|tell me(?! about| an? | more))\b\W*|请问?)*"
+    r"|(?:tell|give) me(?= the | wh| how| if))\b\W*|请问?)*"
 )
 _OPEN_REQUEST = _compile(rf"{_OPEN_VERBS}(?! (?:is|was|has|costs)\b)|.{{0,12}}(?:解释|描述|总结|概括|翻译|介绍|写一)")
 _OPEN_QUESTION = _compile(
@@ -36,8 +36,13 @@ _QUANTITY_QUESTION = _compile(
     r"\b(?:how \w+|calculate|compute|evaluate|solve|find|determine|what|wie \w+|was|berechne\w*)\b"
     r"|计算|求|\d\s*[-+*/×÷^]\s*\d"
 )
+_ARITHMETIC_REQUEST = _compile(
+    r"(?:what(?: is|'s) )?the (?:sum|total|product|average|square root|cube root|combined number|number) of\b"
+    r"|convert \d|(?:calculate|compute|berechne)\b(?!.*\b(?:derivative|integral))"
+)
 _NOT_A_QUANTITY = _compile(
     r"\bwhat(?: is| was|'s)?(?: the| his| her| their| its)? (?:time (?:is|does|did|will|do)|day|date|month|colou?r|name"
+    r"|derivative|integral|formula|equation|expression"
     r"|capital|city|country|language|team|kind|type|ratio|version|status|error|code|title|\w+ (?:id|address))\b"
 )
 _YES_NO_QUESTION = _compile(
@@ -49,8 +54,9 @@ _ENTITY_QUESTION = _compile(
     r"(?:\w+ )?(?:who|whom|whose|which|where|wer|wen|wem|wo|wann|welche\w*)\b"
     r"|when (?:is|are|was|were|do|does|did|will|can|should)\b|.*[谁哪]"
 )
+_NOT_YES_NO = _compile(r"\b(?:or|oder)\b(?! not| more| less| fewer)|还是|\w (?:in|for|at) which \w+ \w+\W*$")
 _WH_QUESTION = _compile(r"(?:\w+ )?(?:what|how|wie)\b")
-_OTHER_QUESTION = _compile(r"[?？]|^(?:what|how|name|identify|state|give|nenne|classify|extract)\b|什么")
+_OTHER_QUESTION = _compile(r"[?？]|^(?:the \w+ of|what|how|name|identify|state|give|nenne|classify|extract)\b|什么")
 _NUMBER = _compile(
     r"\d+(?:[.,]\d+)*|\b(?:two|three|four|five|six|seven|eight|nine|ten|twelve|twenty|twice|half|dozen)\b"
 )
@@ -61,21 +67,21 @@ def detect_answer_type(question: str) -> AnswerType:
     questions = [sentence for sentence in sentences if sentence.rstrip("\"”' ").endswith(("?", "？"))]
     request = (questions or sentences)[-1]
     asks_for_count = bool(_COUNT_QUESTION.search(request))
-    if _OPEN_REQUEST.match(sentences[0]) and not (questions and asks_for_count):
+    if _OPEN_REQUEST.match(sentences[0]) and not (asks_for_count and len(sentences) > 1 and questions):
         return "open"
     if find_lettered_options(question):
         return "choice"
     if re.search(r"\byes or no\b|\byes/no\b|\btrue or false\b", question, re.IGNORECASE):
         return "yes_no"
-    if asks_for_count:
-        return "number"
     clause = _find_asking_clause(request)
+    if asks_for_count or _ARITHMETIC_REQUEST.match(clause):
+        return "number"
     if _OPEN_REQUEST.match(request) or _OPEN_QUESTION.match(clause):
         return "open"
     if _ENTITY_QUESTION.match(clause):
         return "text"
     if _YES_NO_QUESTION.match(clause):
-        return "text" if re.search(r"\b(?:or|oder)\b(?! not| more| less| fewer)|还是", request) else "yes_no"
+        return "text" if _NOT_YES_NO.search(request) else "yes_no"
     has_numbers = len(_NUMBER.findall(question)) >= 2
     if has_numbers and _QUANTITY_QUESTION.search(request) and not _NOT_A_QUANTITY.search(request):
         return "number"
@@ -91,7 +97,8 @@ def _find_asking_clause(sentence: str) -> str:
 
 def _split_sentences(text: str) -> list[str]:
     sentences = []
-    for line in text.splitlines():
+    # A question in quotation marks is what the request is about, not the request.
+    for line in re.sub(r"""(?<=\w )["'“][^"'“”\n]*\?["'”]""", "it", text).splitlines():
         ends = [0, *find_sentence_ends(line, is_complete=True), len(line)]
         sentences += [line[start:end].strip() for start, end in pairwise(ends)]
     return [sentence for sentence in sentences if sentence] or [""]

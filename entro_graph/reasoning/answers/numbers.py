@@ -24,7 +24,13 @@ _NUMBER_PATTERN = re.compile(
 )
 _MAX_DIGITS = 400
 _EXPLANATION_PATTERN = re.compile(r"[,;] |[，；]|(?<=[\w%]) \(|\b(?:because|since|which)\b")
-_UNFINISHED_PATTERN = re.compile(r"\s*(?:[-+*×÷^:x]|or\b)\s*\$?\d")
+# After a number, these make it a fragment: "8 * 7", "5 or 6", "2x", "2 hours 30 minutes".
+_FRAGMENT_PATTERN = re.compile(
+    r"\s*(?:[-+*×÷^:x/]|or\b)\s*\$?\d|[knxy]\b|\s?[π√]| (?:hours?|minutes?|feet|ft) (?:and )?\d"
+)
+_HEDGE_PATTERN = re.compile(r"\W*(?:(?:about|approximately|around|roughly|exactly|therefore|thus|etwa|ca)\W+)?")
+_DENOMINATORS = {"half": 2, "halves": 2, "third": 3, "quarter": 4, "fourth": 4, "fifth": 5, "eighth": 8, "tenth": 10}
+_FRACTION_WORD_PATTERN = re.compile(rf"(?:\b(a)|(\w+))[ -]({'|'.join(_DENOMINATORS)})s?\b")
 _ENGLISH_WORDS = re.compile(r"\b(?:the|is|of|and|are|how|what|has|for|each)\b", re.IGNORECASE)
 _DECIMAL_COMMA_WORDS = re.compile(
     r"\b(?:der|die|das|ist|und|ein|eine|wie|für|sind|kostet|le|les|est|et|une|el|los|es|una|que|il|het|een|van)\b",
@@ -45,13 +51,13 @@ class NumberFormat(AnswerFormat):
         clause = _EXPLANATION_PATTERN.split(sentence)[0]
         result = re.split("[=≈]", clause if re.search(r"\d", clause) else sentence)[-1].strip()
         if not re.search(r"\d", result):
-            result = alpha2digit(alpha2digit(result, "en", threshold=0), "de", threshold=2)
-        match = _NUMBER_PATTERN.search(result)
-        if (
-            not match
-            or _UNFINISHED_PATTERN.match(result, match.end())
-            or re.search(r"\bnot\b", result[: match.start()])
-        ):
+            result = _convert_number_words(result)
+        matches = list(_NUMBER_PATTERN.finditer(result))
+        if not matches or _FRAGMENT_PATTERN.match(result, matches[0].end()):
+            return None
+        match, lead = matches[0], result[: matches[0].start()]
+        # Inside a sentence, a number is the answer only if it is the only one.
+        if re.search(r"\bnot\b|n['’]t|√", lead) or (len(matches) > 1 and not _HEDGE_PATTERN.fullmatch(lead)):
             return None
         return _format_match(match, self._uses_decimal_comma(reply))
 
@@ -73,6 +79,11 @@ def parse_exact_number(text: str) -> str | None:
     """Return the canonical form of `text` if it is a number and nothing else."""
     match = _NUMBER_PATTERN.fullmatch(text)
     return _format_match(match, uses_decimal_comma=False) if match else None
+
+
+def _convert_number_words(text: str) -> str:
+    text = _FRACTION_WORD_PATTERN.sub(lambda match: f"{match[2] or 1} / {_DENOMINATORS[match[3]]}", text)
+    return str(alpha2digit(alpha2digit(text, "en", threshold=0), "de", threshold=2)).replace(" and ", " ")
 
 
 def _normalize_text(text: str) -> str:
@@ -109,6 +120,6 @@ def _remove_grouping(digits: str, uses_decimal_comma: bool) -> str | None:
     else:
         is_decimal = separators[-1] != separators[0]
     integer = head if is_decimal else compact
-    if not re.fullmatch(r"\d*|\d{1,3}([.,]\d{2,3})*[.,]\d{3}", integer):
+    if not re.fullmatch(r"\d*|\d{1,3}([.,]\d{3})+|\d{1,2}(,\d{2})+,\d{3}", integer):
         return None
     return re.sub("[.,]", "", integer) + (f".{tail}" if is_decimal else "")
