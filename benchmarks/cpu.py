@@ -5,6 +5,7 @@ import json
 import multiprocessing
 import resource
 import statistics
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -57,6 +58,7 @@ class Contender:
 
     def call_method(self, name: str, *arguments: Any) -> Any:
         result, self.peak_gibibytes = self.process.submit(_call_method, name, *arguments).result()
+        print(f"{name}: {result!r:.110}", file=sys.stderr)
         return result
 
 

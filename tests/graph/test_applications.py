@@ -208,6 +208,7 @@ def test_custom_marker_is_never_ignored():
 
 def test_hypothetical_marker_and_literal_thinking_tags_are_text():
     assert vote_on(["If the answer is 5, then 2 * 5 = 10, which is wrong.\nThe answer is 7."])["answer"] == "7"
+    assert vote_on(["If it is odd, the answer is 1.\nIt is even.\nThe answer is 0."])["answer"] == "0"
     reply = "Strip </think> and the <think> tag."
     assert vote_on([reply], {"question": "Explain the parser"})["answer"] == reply
 

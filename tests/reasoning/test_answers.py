@@ -148,6 +148,7 @@ QUESTIONS = {
     "text": [
         "Who won in 1998 and 2018?",
         "Is it red or blue?",
+        "And what is its currency?",
         "Tell me the capital of Peru.",
         "What is the derivative of x^2 + 3x?",
         "Will Smith starred in which 1997 film?",

@@ -35,6 +35,7 @@ _DEFERRAL_PATTERN = re.compile(
     r"|in (?:the )?(?:\w+ )?(?:documents?|text|passage)\b|as follows|the following",
     re.IGNORECASE,
 )
+_CONDITION_PATTERN = re.compile(r"\W*(?:step \d+\W+)?if\b", re.IGNORECASE)
 _MISSING = r"(?:stated|mentioned|specified|provided|given|available|known|found|included|listed)"
 _ABSTENTION_PATTERN = re.compile(
     rf"\W*(?:(?:it is |that it is )?(?:unknown(?!\s+(?!because|since|as\b|based|from|in\b|given)\w)|not {_MISSING}\b"
@@ -103,7 +104,7 @@ class AnswerFormat(ABC):
         pattern = compile_marker(self.marker)
         if self.extractor:
             return self._call_extractor(reply) if pattern.search(reply) else None
-        return self._find_marked_answer(reply, pattern, use_boxes=False)
+        return self._find_marked_answer(reply, pattern, is_final=False)
 
     def extract_final(self, text: str) -> str | None:
         """Return the answer of a reply that has reached EOS."""
@@ -113,7 +114,7 @@ class AnswerFormat(ABC):
         if self.extractor:
             return self._call_extractor(reply)
         pattern = re.compile(f"{compile_marker(self.marker).pattern}|{_OTHER_MARKERS.pattern}", re.IGNORECASE)
-        if (answer := self._find_marked_answer(reply, pattern, use_boxes=True)) is not None:
+        if (answer := self._find_marked_answer(reply, pattern, is_final=True)) is not None:
             return answer
         if _ABSTAINING_SENTENCE_PATTERN.search(lines[-1]) or _ABSTENTION_PATTERN.match(lines[-1]):
             return self._abstain()
@@ -132,13 +133,15 @@ class AnswerFormat(ABC):
             return None
         return self._abstain() if _ABSTENTION_PATTERN.match(value) else self.parse_value(value, reply)
 
-    def _find_marked_answer(self, reply: str, pattern: re.Pattern[str], *, use_boxes: bool) -> str | None:
+    def _find_marked_answer(self, reply: str, pattern: re.Pattern[str], *, is_final: bool) -> str | None:
         answer = None
         lines = [line for line in reply.splitlines() if line.strip()]
         for index, line in enumerate(lines):
             if answer is not None and _NEXT_QUESTION_PATTERN.match(line):
                 break
-            values = [match[0] for match in _BOX_PATTERN.finditer(line)] if use_boxes else []
+            if not is_final and _CONDITION_PATTERN.match(line):
+                continue  # "If it is stated, the answer is yes" does not finish a chain
+            values = [match[0] for match in _BOX_PATTERN.finditer(line)] if is_final else []
             for match in find_markers(line, pattern):
                 value = line[match.end() :]
                 values.append(value if value.strip(" :：*") else "".join(lines[index + 1 : index + 2]))

@@ -28,7 +28,8 @@ _OPEN_QUESTION = _compile(
     r"(?:why|warum|wieso|weshalb)\b|how (?:do|does|did|can|could|should|would|to|is|are|was|were)\b"
     r"|what(?: is|'s| are) the (?:main|pros|advantages|benefits|steps|best way|purpose)"
     r"|what (?:should|can) (?:i|we)\b|what (?:does .* (?:mean|do)\W*$|happen|causes)"
-    r"|what (?:is|are) (?:an? )?(?!the )[a-z-]+(?: [a-z-]+)?\W*$|wie (?:funktioniert|kann|macht)"
+    r"|what (?:is|are) (?:an? )?(?!(?:the|its|his|her|their|my|your|our) )[a-z-]+(?: [a-z-]+)?\W*$"
+    r"|wie (?:funktioniert|kann|macht)"
     r"|.*(?:为什么|如何|怎么|怎样)"
 )
 _COUNT_QUESTION = _compile(r"\bhow (?:many|much)\b|\bwhat percent|\bwie ?viel|多少|(?<!星期)(?<!周)几(?![乎点号])")
