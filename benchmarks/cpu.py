@@ -20,6 +20,12 @@ from benchmarks.peers import LlamaCpp, Timing, Transformers, prepare_gguf_file
 from benchmarks.workloads import EntroGraph
 from entro_graph.settings import DEFAULT_MODEL
 
+SECTIONS = ["peers", "batch", "document"]
+ABLATIONS = [
+    ({"strategy": "cot"}, "draft_row_limit"),
+    ({"strategy": "entroduction"}, "prefetch_row_limit"),
+    ({"strategy": "self_consistency"}, "prefetch_row_limit"),
+]
 ROUND_COUNT = 3
 MAX_PEER_SECONDS = 100  # a transformers peer is not repeated once it has run this long
 _state: dict[str, Any] = {}
@@ -120,7 +126,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--questions-file", type=Path, help="GSM8K in JSON Lines; items 200 to 231 are used")
-    parser.add_argument("--sections", nargs="+", default=["peers", "batch", "document"])
+    parser.add_argument("--sections", nargs="+", choices=[*SECTIONS, "ablations"], default=SECTIONS)
     arguments = parser.parse_args()
     questions = read_questions(arguments.questions_file)
     run_in_process(warm_disk_cache, arguments.model)
@@ -150,6 +156,10 @@ def main() -> None:
     if "document" in arguments.sections:
         first, second = ours.call_method("run_document_questions")
         print(f"First step on a document: {first:.1f} s, then {second:.1f} s; {first / second:.1f} times sooner")
+    if "ablations" in arguments.sections:
+        for context, limit_name in ABLATIONS:
+            enabled, disabled = ours.call_method("run_ablation", questions[0], context, limit_name)
+            print(f"{context}: {enabled:.1f} tokens/s, and {disabled:.1f} with {limit_name}=0", flush=True)
     print(f"Peak memory of entro-graph: {ours.peak_gibibytes:.1f} GiB")
 
 

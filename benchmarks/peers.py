@@ -101,6 +101,8 @@ class LlamaCpp:
     def run_parallel(self, work: Work) -> Timing:
         api, memory = self._api, self._api.llama_get_memory(self._context)
         api.llama_memory_clear(memory, True)
+        self._decode([(1, 0, 0)], 0)  # reads the memory-mapped weights before the timing
+        api.llama_memory_clear(memory, True)
         sampler = api.llama_sampler_chain_init(api.llama_sampler_chain_default_params())
         api.llama_sampler_chain_add(sampler, api.llama_sampler_init_temp(work.temperature))
         api.llama_sampler_chain_add(sampler, api.llama_sampler_init_dist(1))

@@ -51,6 +51,16 @@ class EntroGraph:
         )
         return Timing(token_count / seconds, first_step_seconds), work, 1 - self._forward_seconds / seconds
 
+    def run_ablation(self, question: str, context: dict[str, Any], limit_name: str) -> list[float]:
+        """Return the kept tokens per second with one of the back end's row limits as it is, and at 0."""
+        default_limit, rates = getattr(self._backend, limit_name), []
+        for limit in (0, default_limit):
+            self._clear_cache()
+            setattr(self._backend, limit_name, limit)
+            usage = self._graph.invoke({"question": question}, context=context)["reasoning_trace"]["usage"]
+            rates.insert(0, usage["output_tokens"] / usage["elapsed_seconds"])
+        return rates
+
     def run_questions(self, questions: list[str], is_batched: bool) -> float:
         """Return the kept tokens per second."""
         self._clear_cache()

@@ -130,6 +130,13 @@ class ReasoningLimits(BaseModel):
         return settings.override(**values)
 
 
+def parse_strategy(text: str) -> dict[str, Any]:
+    """Return the settings that `NAME` or `NAME@CHAINS` stands for."""
+    name, separator, chain_count = text.partition("@")
+    values = {"strategy": name} | ({"max_chains": chain_count} if separator else {})
+    return parse_model(ReasoningSettings, values).model_dump(exclude_unset=True)
+
+
 def parse_model[Model: BaseModel](model_type: type[Model], values: BaseModel | Mapping[str, Any]) -> Model:
     """Validate `values`, and report the failures as one `SettingsError`."""
     try:

@@ -7,6 +7,7 @@ import sys
 import typer
 
 from entro_graph.cli.ask import ask_question
+from entro_graph.cli.evaluate import evaluate_dataset
 from entro_graph.errors import DecoderError, EntroGraphError
 from entro_graph.rendering.terminal import escape_controls
 
@@ -14,6 +15,7 @@ _INTERRUPTED_STATUS = 130
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("ask")(ask_question)
+app.command("eval")(evaluate_dataset)
 
 
 @app.callback()

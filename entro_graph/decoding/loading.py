@@ -17,8 +17,8 @@ from entro_graph.decoding.disk_cache import describe_machine, get_cache_path, re
 from entro_graph.decoding.engine import LocalDecoder
 from entro_graph.decoding.paged.cpu_kernels import FLOAT_KERNELS, INT8_KERNELS, Kernel, select_kernel
 from entro_graph.decoding.paged.decoder import copy_module_tree, create_paged_backend, has_pageable_config
-from entro_graph.decoding.paged.huge_pages import collapse_new_mappings
 from entro_graph.decoding.paged.linear import KernelFactory, replace_linear_layers
+from entro_graph.decoding.paged.memory_advice import collapse_new_mappings, page_out_tensor
 from entro_graph.decoding.paged.quantization import load_quantized_weight
 from entro_graph.decoding.protocol import LoadedModel
 from entro_graph.decoding.reference import ReferenceBackend
@@ -145,11 +145,14 @@ class _CpuLoader:
             "fbgemm float16", "onednn bfloat16", "stock bfloat16", "stock float32"
         ]  # fmt: skip
         kernel_name = select_kernel(names) or "stock float32"
-        return self._pack_model(
-            self._load_weights(),
-            lambda _, weights: FLOAT_KERNELS[kernel_name](torch.cat(weights)),
-            kernel_name.split()[1],
-        )
+
+        def create_kernel(_name: str, weights: list[Tensor]) -> Kernel:
+            fused_weight = torch.cat(weights)
+            for weight in weights:
+                page_out_tensor(weight)
+            return FLOAT_KERNELS[kernel_name](fused_weight)
+
+        return self._pack_model(self._load_weights(), create_kernel, kernel_name.split()[1])
 
     def _load_int8(self, check_parity: ParityCheck | None) -> LoadedModel | None:
         model = self._load_weights()

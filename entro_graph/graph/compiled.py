@@ -2,8 +2,9 @@
 
 import sys
 import uuid
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing
+from functools import partial
 from typing import Any, cast, override
 
 from langchain_core.runnables import RunnableConfig
@@ -37,8 +38,9 @@ class ReasoningGraph(CompiledStateGraph[Any, Any, Any, Any]):
     ) -> Iterator[Any]:
         context, run_id = self._validate_call(input, context), uuid.uuid4().hex
         decoder = self.preparer.model.decoder
-        group = RunGroup(decoder, parent=(config or {}).get("configurable", {}).get(_GROUP_KEY))
-        chunks = super().stream(input, _configure_run(config, run_id), context=context, **kwargs)
+        config = _configure_run(config, run_id)
+        group = RunGroup(decoder, parent=config["configurable"].get(_GROUP_KEY))
+        chunks = super().stream(input, config, context=context, **kwargs)
         group.add_run(run_id)
         yield from group.iterate_chunks(chunks)
 
@@ -63,10 +65,14 @@ class ReasoningGraph(CompiledStateGraph[Any, Any, Any, Any]):
 
     @override
     def batch_as_completed(self, inputs: Sequence[Any], config: _Configs = None, **kwargs: Any) -> Iterator[Any]:  # type: ignore[override]
+        return self.map_as_completed(partial(super().batch_as_completed, **kwargs), inputs, config)
+
+    def map_as_completed(
+        self, run_batch: Callable[..., Iterator[Any]], inputs: Sequence[Any], config: _Configs
+    ) -> Iterator[Any]:
+        """Run a `batch_as_completed` whose items call this graph, and stop their decoding if it is interrupted."""
         group = RunGroup(self.preparer.model.decoder)
-        return group.iterate_chunks(
-            super().batch_as_completed(inputs, _configure_batch(config, len(inputs), group), **kwargs)
-        )
+        return group.iterate_chunks(run_batch(inputs, _configure_batch(config, len(inputs), group)))
 
     @override
     async def abatch(self, inputs: list[Any], config: _Configs = None, **kwargs: Any) -> list[Any]:

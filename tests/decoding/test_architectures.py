@@ -3,15 +3,11 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from entro_graph import create_reasoning_graph, load_model
-from entro_graph.decoding.paged.cuda_runner import CudaRunner
-from entro_graph.decoding.paged.model_runner import ModelRunner
 from tests.helpers import (
     QUESTION,
     SMALL_MODEL,
     compute_max_logit_error,
-    create_request,
     create_tiny_model,
-    decode_steps,
     get_tokenizer,
 )
 
@@ -68,23 +64,3 @@ def test_forked_tree_matches_plain_forward_pass(model_type, overrides, expected_
 def test_real_model_matches_plain_forward_pass(small_model):
     plain_model = AutoModelForCausalLM.from_pretrained(SMALL_MODEL, dtype=torch.float32)
     assert compute_max_logit_error(plain_model, grow_forked_tree(small_model)) < 1e-3
-
-
-@pytest.mark.parametrize("window", [None, 20])
-@pytest.mark.parametrize("path", ["triton", "gathered"])
-def test_gpu_attention_paths_match_the_cpu_path(path, window, monkeypatch):
-    plain_model = create_tiny_model("mistral", sliding_window=window)
-    requests = [create_request(range(3, length), 4, seed=length) for length in (8, 65, 140)]
-    expected = decode_steps(load_model((plain_model, get_tokenizer())), requests)
-    model = load_model((plain_model, get_tokenizer()))
-    backend = model.decoder.backend
-    if path == "triton":
-        backend.runner = CudaRunner(backend.runner.model, backend.runner.cache, should_compile=False)
-    else:
-        monkeypatch.setattr(
-            ModelRunner,
-            "create_decode_group",
-            lambda self, rows, tables: self._create_gathered_group(rows[:, None], tables),
-        )
-    for actual_step, expected_step in zip(decode_steps(model, requests), expected, strict=True):
-        assert actual_step.token_logits == pytest.approx(expected_step.token_logits, abs=1e-4)

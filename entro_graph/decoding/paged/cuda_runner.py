@@ -16,6 +16,7 @@ from entro_graph.decoding.paged.model_runner import ModelRunner
 from entro_graph.decoding.paged.triton_attention import TritonAttention, TritonBatch
 
 _BATCH_SIZES = (16, 64, 128, 256)
+_MAX_RELATIVE_ERROR = 0.1  # well above bfloat16 rounding
 _logger = logging.getLogger(__name__)
 
 
@@ -32,6 +33,7 @@ class CudaRunner(ModelRunner):
             with torch.cuda.device(self.device), torch.inference_mode():
                 self._run_decode_step(_BATCH_SIZES[0])  # raises if Triton cannot run here
                 self._capture_steps(should_compile)
+        self._check_logits()
 
     def create_decode_group(self, positions: Tensor, page_tables: Tensor) -> AttentionGroup:
         return TritonAttention(positions, page_tables)
@@ -45,6 +47,15 @@ class CudaRunner(ModelRunner):
             rows = create_row_table([*decodes, *[Segment([0], 0, [0])] * (batch_size - row_count)])
             self._rows[:batch_size, : rows.shape[1]].copy_(rows, non_blocking=True)
             return self._steps[batch_size]()[:row_count]
+
+    @torch.inference_mode()
+    def _check_logits(self) -> None:
+        """Raise unless the decode step agrees with the device-independent path, on the scratch page."""
+        segment = Segment(list(range(1, _BATCH_SIZES[0] + 1)), 0, [0])
+        actual = self.compute_logits([], [segment]).to(torch.float32, copy=True)
+        expected = ModelRunner(self.model, self.cache).compute_logits([], [segment]).float()
+        if not (error := float((actual - expected).norm() / expected.norm())) < _MAX_RELATIVE_ERROR:
+            raise RuntimeError(f"The decode step's logits have a relative error of {error:.2f}.")
 
     def _run_decode_step(self, batch_size: int) -> Tensor:
         rows = self._rows[:batch_size]

@@ -66,6 +66,7 @@ def _create_runner(model: Any, cache: KVCache) -> ModelRunner:
             return CudaRunner(model, cache, should_compile=cache.shape.layer_count >= _MIN_COMPILED_LAYER_COUNT)
         except Exception as error:  # Triton needs Linux and a C compiler
             _logger.warning("Decoding without Triton and CUDA graphs: %.200s", error)
+            cache.clear_page(0)
     return ModelRunner(model, cache)
 
 

@@ -1,0 +1,1 @@
+"""Compares strategies on labelled questions."""
