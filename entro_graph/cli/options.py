@@ -61,10 +61,11 @@ def add_run_options(command: Callable[..., None]) -> Callable[..., None]:
     parameters.append(_create_parameter("settings_file", Path | None, None, "A JSON object of settings.", "Settings"))
     for name in setting_names:
         field = ReasoningSettings.model_fields[name]
+        option_type: Any = _OPTION_TYPES.get(name, field.annotation)
         default_note = "" if field.default_factory or field.default is None else f" Default: {field.default}."
         help_text = f"{field.description}{_HELP_SUFFIXES.get(name, '')}{default_note}"
         parameters.append(
-            _create_parameter(name, _OPTION_TYPES.get(name, field.annotation) | None, None, help_text, "Settings")
+            _create_parameter(name, option_type | None, None, help_text, "Settings")
         )
 
     @functools.wraps(command)

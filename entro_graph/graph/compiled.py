@@ -33,7 +33,7 @@ class ReasoningGraph(CompiledStateGraph[Any, Any, Any, Any]):
         self.preparer = preparer
 
     @override
-    def stream(  # type: ignore[override]
+    def stream(
         self, input: Any, config: RunnableConfig | None = None, *, context: Any = None, **kwargs: Any
     ) -> Iterator[Any]:
         context, run_id = self._validate_call(input, context), uuid.uuid4().hex
@@ -45,7 +45,7 @@ class ReasoningGraph(CompiledStateGraph[Any, Any, Any, Any]):
         yield from group.iterate_chunks(chunks)
 
     @override
-    async def astream(  # type: ignore[override]
+    async def astream(
         self, input: Any, config: RunnableConfig | None = None, *, context: Any = None, **kwargs: Any
     ) -> AsyncIterator[Any]:
         context, run_id = self._validate_call(input, context), uuid.uuid4().hex
@@ -64,7 +64,7 @@ class ReasoningGraph(CompiledStateGraph[Any, Any, Any, Any]):
             return super().batch(inputs, _configure_batch(config, len(inputs), group), **kwargs)
 
     @override
-    def batch_as_completed(self, inputs: Sequence[Any], config: _Configs = None, **kwargs: Any) -> Iterator[Any]:  # type: ignore[override]
+    def batch_as_completed(self, inputs: Sequence[Any], config: _Configs = None, **kwargs: Any) -> Iterator[Any]:
         return self.map_as_completed(partial(super().batch_as_completed, **kwargs), inputs, config)
 
     def map_as_completed(
@@ -100,7 +100,7 @@ def _add_configurable(config: RunnableConfig, key: str, value: object) -> Runnab
 
 
 def _configure_run(config: RunnableConfig | None, run_id: str) -> RunnableConfig:
-    return _add_configurable(config or {}, RUN_ID_KEY, run_id) | {"recursion_limit": sys.maxsize}
+    return {**_add_configurable(config or {}, RUN_ID_KEY, run_id), "recursion_limit": sys.maxsize}
 
 
 def _configure_batch(configs: _Configs, length: int, group: RunGroup | None = None) -> list[RunnableConfig]:

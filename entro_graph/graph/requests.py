@@ -46,7 +46,7 @@ class StepTranslator:
             max_new_tokens=step["max_tokens"],
             stopping_criteria=StepBoundary(
                 text,
-                answer_format and answer_format.marker,
+                answer_format.marker if answer_format else None,
                 settings.max_step_tokens,
                 only_at_answer="forced_by" in step,
             ),

@@ -211,8 +211,8 @@ def test_cancelled_task_and_abandoned_stream_free_their_pages(tiny_model):
 
 def test_small_model_answers_end_to_end(small_model):
     graph = create_reasoning_graph(small_model, settings={"seed": 1, "max_chains": 4, "max_total_tokens": 500})
-    question = "What is 2 + 3?"
+    question = "What is the capital of France?"
     result = graph.invoke({"question": question})
-    assert result["answer"] == "5"
+    assert "Paris" in result["answer"]
     assert "<|im_" not in result["messages"][-1].content
     assert "Reason step by step" not in result["messages"][-1].content

@@ -130,6 +130,6 @@ def _probe_attention(model: Any) -> CacheShape | None:
     finally:
         _set_attention(model, original_name)
     is_uniform = bool(calls) and calls == [(index, *calls[0][1:]) for index in range(len(calls))]
-    if not is_uniform or len(outputs[0]) != 1 or not torch.allclose(*outputs, rtol=0, atol=1e-5):
+    if not is_uniform or len(outputs[0]) != 1 or not torch.allclose(outputs[0], outputs[1], rtol=0, atol=1e-5):
         return None
     return CacheShape(len(calls), *calls[0][1:])
