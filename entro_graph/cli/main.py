@@ -13,7 +13,8 @@ from entro_graph.rendering.terminal import escape_controls
 
 _INTERRUPTED_STATUS = 130
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+# Plain help, since Typer's Rich formatting is slow to import.
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command("ask")(ask_question)
 app.command("eval")(evaluate_dataset)
 

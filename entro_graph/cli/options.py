@@ -57,16 +57,14 @@ def add_run_options(command: Callable[..., None]) -> Callable[..., None]:
     ]
     own_names = {parameter.name for parameter in parameters}
     setting_names = [name for name in ReasoningSettings.model_fields if name not in own_names]
-    parameters += [_create_parameter(name, *details, "Model") for name, details in _MODEL_OPTIONS.items()]
-    parameters.append(_create_parameter("settings_file", Path | None, None, "A JSON object of settings.", "Settings"))
+    parameters += [_create_parameter(name, *details) for name, details in _MODEL_OPTIONS.items()]
+    parameters.append(_create_parameter("settings_file", Path | None, None, "A JSON object of settings."))
     for name in setting_names:
         field = ReasoningSettings.model_fields[name]
         option_type: Any = _OPTION_TYPES.get(name, field.annotation)
         default_note = "" if field.default_factory or field.default is None else f" Default: {field.default}."
         help_text = f"{field.description}{_HELP_SUFFIXES.get(name, '')}{default_note}"
-        parameters.append(
-            _create_parameter(name, option_type | None, None, help_text, "Settings")
-        )
+        parameters.append(_create_parameter(name, option_type | None, None, help_text))
 
     @functools.wraps(command)
     def run_command(*, settings_file: Path | None, **arguments: Any) -> None:
@@ -94,8 +92,8 @@ def read_json_file(path: Path) -> dict[str, Any]:
     return {name: value for name, value in values.items() if name != "schema_version"}
 
 
-def _create_parameter(name: str, annotation: Any, default: Any, help_text: str, panel: str) -> inspect.Parameter:
-    option = typer.Option(f"--{name.replace('_', '-')}", help=help_text, rich_help_panel=panel)
+def _create_parameter(name: str, annotation: Any, default: Any, help_text: str) -> inspect.Parameter:
+    option = typer.Option(f"--{name.replace('_', '-')}", help=help_text)
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[annotation, option]
     )

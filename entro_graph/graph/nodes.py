@@ -80,7 +80,9 @@ class ReasoningNodes:
         start_time = time.monotonic()
         context: object = get_runtime().context
         # A subgraph receives its parent's context, whose fields mean something else.
-        overrides: dict[str, Any] = context.model_dump(exclude_none=True) if isinstance(context, ReasoningContext) else {}
+        overrides: dict[str, Any] = (
+            context.model_dump(exclude_none=True) if isinstance(context, ReasoningContext) else {}
+        )
         run, first_steps = self._preparer.prepare_run(state, overrides)
         return {
             "run": run,

@@ -7,6 +7,7 @@ import pytest
 from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import MessagesState, StateGraph
 
 from entro_graph import ReasoningSettings, create_reasoning_graph, load_model
 from entro_graph.errors import InputError, SettingsError, StateError
@@ -216,3 +217,16 @@ def test_small_model_answers_end_to_end(small_model):
     assert "Paris" in result["answer"]
     assert "<|im_" not in result["messages"][-1].content
     assert "Reason step by step" not in result["messages"][-1].content
+
+
+def test_subgraph_ignores_the_parent_context_and_an_answered_question():
+    class ParentState(MessagesState):
+        question: str
+        reasoning_trace: dict
+
+    builder = StateGraph(ParentState).add_node("reason", create_scripted_graph([LONG_REPLY]))
+    parent = builder.set_entry_point("reason").compile(InMemorySaver())
+    first = parent.invoke(QUESTION, THREAD | {"recursion_limit": 5}, context={"temperature": 21.5})
+    second = parent.invoke({"messages": [("user", "How many pears?")]}, THREAD)
+    assert first["reasoning_trace"]["settings"]["temperature"] == 0.7
+    assert (second["reasoning_trace"]["question"], len(second["messages"])) == ("How many pears?", 3)

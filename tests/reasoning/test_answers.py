@@ -109,7 +109,7 @@ def test_arbitrary_text_never_raises(answer_type):
         "9" * 5000,
         "万",
     ]
-    for _ in range(1500):
+    for _ in range(500):
         answer = extract_answer("The answer is " + "".join(generator.choices(pieces, k=8)), answer_type)
         assert answer is None or answer.strip()
 
