@@ -96,7 +96,7 @@ class ReasoningGraph(CompiledStateGraph[Any, Any, Any, Any]):
 def _add_configurable(config: RunnableConfig, key: str, value: object) -> RunnableConfig:
     # An explicit `configurable` replaces the inherited one, which ties a subgraph to its parent.
     inherited = config.get("configurable") or (var_child_runnable_config.get() or {}).get("configurable", {})
-    return config | {"configurable": {**inherited, key: value}}
+    return {**config, "configurable": {**inherited, key: value}}
 
 
 def _configure_run(config: RunnableConfig | None, run_id: str) -> RunnableConfig:
