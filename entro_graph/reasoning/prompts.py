@@ -19,6 +19,8 @@ def create_prompt(
     documents: Sequence[Mapping[str, str]] | None,
     answer_format: AnswerFormat | None,
     system_prompt: str | None,
+    *,
+    is_thinking: bool = False,
 ) -> list[dict[str, str]]:
     """Add instructions and documents to a conversation that ends in a user turn.
 
@@ -28,10 +30,15 @@ def create_prompt(
     system_parts = [system_prompt or "", *(turn["content"] for turn in turns if turn["role"] == "system")]
     dialogue = [dict(turn) for turn in turns if turn["role"] != "system"]
     instructions = [_REASONING_INSTRUCTION, answer_format.get_instruction()] if answer_format else []
-    if documents is None:
+    if is_thinking:
+        # SmolLM3 leaves its thinking block empty if we ask for short steps and replace its own system prompt.
+        instructions = instructions[1:]
+    if documents is None and is_thinking:
+        dialogue[-1]["content"] = "\n\n".join([dialogue[-1]["content"], *instructions])
+    elif documents is None:
         system_parts.append(" ".join(instructions))
     else:
-        system_parts.append(_DOCUMENT_INSTRUCTION)
+        (instructions if is_thinking else system_parts).append(_DOCUMENT_INSTRUCTION)
         if answer_format:
             instructions.append(_ABSTENTION_INSTRUCTION.format(marker=answer_format.marker))
         parts = [_render_documents(documents), f"Question: {dialogue[-1]['content']}", " ".join(instructions)]

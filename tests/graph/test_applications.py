@@ -218,3 +218,12 @@ def test_oversized_message_does_not_stay_in_the_thread():
     with pytest.raises(ContextOverflowError):
         graph.invoke({"messages": [("user", "word " * 9000)]}, THREAD)
     assert graph.invoke({"messages": [("user", "How many?")]}, THREAD)["answer"] == "4"
+
+
+@pytest.mark.parametrize("documents", [None, ["text"]])
+def test_thinking_keeps_the_template_system_prompt(documents):
+    graph = create_scripted_graph(["The answer is 4."], settings={"chat_template_kwargs": {"enable_thinking": True}})
+    prompt = get_prompt(graph, graph.invoke(QUESTION | {"documents": documents}))
+    assert prompt.startswith("user: ")
+    assert "The answer is" in prompt
+    assert "short step" not in prompt
