@@ -13,8 +13,12 @@ DEFAULT_MARKER = "The answer is"
 MAX_CHAINS = 1024
 MAX_CHOICES = 1000
 # `register_strategy` adds to this, so that a wrong name fails before a model is loaded.
-strategy_names = {"entroduction", "cot", "self_consistency"}
+strategy_names = {
+    "entroduction", "cot", "self_consistency", "adaptive_consistency", "deepconf", "complex_cot", "self_talk",
+    "tree_of_thoughts",
+}  # fmt: skip
 
+Ablation = Literal["none", "no_adjustment", "entropy_only", "variance_only", "no_expand", "random"]
 AnswerType = Literal["auto", "number", "choice", "yes_no", "text", "open"]
 
 
@@ -40,7 +44,8 @@ class ReasoningSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     strategy: Annotated[str, AfterValidator(_validate_strategy)] = Field(
-        default="entroduction", description="entroduction, cot, self_consistency, or the name of a registered strategy."
+        default="entroduction",
+        description="entroduction, cot, self_consistency, another baseline or a registered name.",
     )
     epsilon: float = Field(
         default=0.25, ge=0, le=1, description="Probability of taking an action other than the recommended one."
@@ -48,6 +53,10 @@ class ReasoningSettings(BaseModel):
     soft_stop_steps: int = Field(
         default=2, ge=0, description="Steps that a chain adds after a stop, before its answer is forced."
     )
+    ablation: Ablation = Field(default="none", description="Removes a part of entroduction, to measure that part.")
+    expand_rate: float = Field(default=1 / 3, ge=0, le=1, description="How often ablation 'random' expands.")
+    stop_rate: float = Field(default=1 / 3, ge=0, le=1, description="How often ablation 'random' stops.")
+    keep_fraction: float = Field(default=0.9, gt=0, le=1, description="The share of chains that vote in deepconf.")
     temperature: float = Field(default=0.7, ge=0, le=100, description="Sampling temperature; 0 is greedy.")
     top_p: float = Field(default=1.0, gt=0, le=1, description="Nucleus sampling mass; 1 turns it off.")
     top_k: int = Field(default=0, ge=0, description="Sample among this many tokens; 0 turns it off.")
@@ -93,6 +102,8 @@ class ReasoningSettings(BaseModel):
     def _validate_combination(self) -> Self:
         if self.min_chains > self.max_chains:
             raise ValueError(f"min_chains={self.min_chains} exceeds max_chains={self.max_chains}; raise max_chains")
+        if self.expand_rate + self.stop_rate > 1:
+            raise ValueError(f"expand_rate={self.expand_rate} and stop_rate={self.stop_rate} add up to more than 1")
         if self.choices and self.answer_type not in ("auto", "choice"):
             raise ValueError(f"choices needs answer_type 'auto' or 'choice', not {self.answer_type!r}")
         return self
@@ -131,9 +142,15 @@ class ReasoningLimits(BaseModel):
 
 
 def parse_strategy(text: str) -> dict[str, Any]:
-    """Return the settings that `NAME` or `NAME@CHAINS` stands for."""
-    name, separator, chain_count = text.partition("@")
+    """Return the settings that `NAME[@CHAINS][:SETTING=VALUE,...]` stands for."""
+    head, _, assignments = text.partition(":")
+    name, separator, chain_count = head.partition("@")
     values = {"strategy": name} | ({"max_chains": chain_count} if separator else {})
+    for assignment in filter(None, assignments.split(",")):
+        key, separator, value = assignment.partition("=")
+        if not separator:
+            raise SettingsError(f"{assignment!r} in the strategy {text!r} is not of the form SETTING=VALUE.")
+        values[key.strip().replace("-", "_")] = value.strip()
     return parse_model(ReasoningSettings, values).model_dump(exclude_unset=True)
 
 

@@ -13,7 +13,7 @@ import typer
 from entro_graph.errors import InputError, SettingsError
 from entro_graph.models.loading import Dtype, Quantization, load_model
 from entro_graph.schema import check_schema_version
-from entro_graph.settings import DEFAULT_MODEL, AnswerType, ReasoningSettings, parse_model
+from entro_graph.settings import DEFAULT_MODEL, Ablation, AnswerType, ReasoningSettings, parse_model
 
 if TYPE_CHECKING:
     from entro_graph.graph.compiled import ReasoningGraph
@@ -31,6 +31,7 @@ _OPTION_TYPES: dict[str, Any] = {
     "chat_template_kwargs": str,
     "prompt_date": str,
     "answer_type": AnswerType,
+    "ablation": Ablation,
 }
 _HELP_SUFFIXES = {"choices": " Repeat the option, or give JSON.", "chat_template_kwargs": " A JSON object."}
 

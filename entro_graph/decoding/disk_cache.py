@@ -23,9 +23,9 @@ def get_cache_path(kind: str, *key_parts: object) -> Path:
 
 
 def describe_machine() -> str:
-    """Identify what decides a kernel's speed, since a home directory can be shared between machines."""
+    """Identify what decides a kernel's speed and rounding, since a home directory can be shared between machines."""
     capabilities = sorted(torch.cpu.get_capabilities().items())
-    return f"{platform.machine()} {capabilities} {torch.__version__} {torch.get_num_threads()}"
+    return f"{platform.machine()} {capabilities} {torch.__version__}"
 
 
 def write_atomically(path: Path, write_file: Callable[[Path], object]) -> None:

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from entro_graph.decoding.protocol import StepOutput, StepRequest, Tokenizer
 from entro_graph.decoding.sampling import Sampler, SamplingRow
-from entro_graph.decoding.sequence import TokenSequence
+from entro_graph.decoding.sequence import TokenSequence, group_equal_sequences
 from entro_graph.errors import DecoderError, OverloadedError
 
 MAX_WAITING_REQUESTS = 16384
@@ -197,33 +197,43 @@ class LocalDecoder:
             else:
                 submission.future.set_result(result)
 
-    def _select_sequences(self) -> list[TokenSequence]:
-        """Return the unfinished sequences, and fill cheap rows with prefetches and then drafts.
+    def _select_sequences(self) -> dict[TokenSequence, list[TokenSequence]]:
+        """Return the unfinished sequences by the one that computes their logits, then prefetches and drafts.
 
         A sequence prefetches only while its own submission is unfinished, so that the batches of
         a single run do not depend on timing.
         """
+        context_length = self.backend.context_length
         sequences = [sequence for submission in self._submissions for sequence in submission.sequences]
         selected = [sequence for sequence in sequences if sequence.step.finish_reason is None]
         prefetching = [sequence for sequence in sequences if sequence.step.finish_reason and sequence.can_prefetch]
         selected += prefetching[: max(self.backend.prefetch_row_limit - len(selected), 0)]
-        spare_row_count = self.backend.draft_row_limit - len(selected)
-        selected = [sequence for sequence in selected if len(sequence.token_ids) < self.backend.context_length]
-        for sequence in selected:
-            remaining_length = self.backend.context_length - len(sequence.token_ids) - 1
-            sequence.propose_draft(min(spare_row_count, remaining_length, _MAX_DRAFT_LENGTH))
-            spare_row_count -= len(sequence.proposed_ids)
-        return selected
+        groups = group_equal_sequences(sequence for sequence in selected if len(sequence.token_ids) < context_length)
+        spare_row_count = self.backend.draft_row_limit - len(groups)
+        for leader, members in groups.items():
+            max_length = min(spare_row_count, context_length - len(leader.token_ids) - 1, _MAX_DRAFT_LENGTH)
+            leader.propose_draft(max_length)
+            spare_row_count -= len(leader.proposed_ids)
+            for follower in members[1:]:
+                follower.proposed_ids = leader.proposed_ids
+                self.backend.release_sequence(follower)  # it finds the leader's pages again when it diverges
+        return groups
 
     def _run_forward_pass(self) -> None:
-        sequences, logits = self.backend.compute_logits(self._select_sequences())
+        groups = self._select_sequences()
+        leaders, logits = self.backend.compute_logits(list(groups))
+        sequences = [sequence for leader in leaders for sequence in groups[leader]]
+        if len(sequences) > len(leaders):
+            blocks = logits.split_with_sizes([len(leader.get_input_ids()) for leader in leaders])
+            logits = torch.cat([block for leader, block in zip(leaders, blocks, strict=True) for _ in groups[leader]])
         rows = [row for sequence in sequences for row in _create_sampling_rows(sequence)]
         tokens = iter(self._sampler.sample_tokens(logits, rows) if rows else ())
         errors: dict[TokenSequence, Exception] = {}
         for sequence in sequences:
             try:
                 sequence.accept_tokens([next(tokens) for _ in sequence.get_input_ids()])
-                self.backend.commit_tokens(sequence)
+                if sequence in groups:
+                    self.backend.commit_tokens(sequence)
             except Exception as error:  # from a caller's stopping criteria, so other runs continue
                 errors[sequence] = error
         for submission in list(self._submissions) if errors else ():

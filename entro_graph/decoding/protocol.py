@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any, Literal, Protocol
 
+TOP_LOGPROB_COUNT = 20  # the most that inference servers return by default
+
 type StepFinishReason = Literal["stop", "eos", "length", "deadline"]
 type StoppingCriteria = Callable[[str, int], bool]
 """Takes a step's text and token count so far, and returns whether the step ends there."""
@@ -44,6 +46,7 @@ class StepOutput:
     token_logprobs: list[float]
     token_logits: list[float] | None
     token_entropies: list[float] | None  # over the vocabulary, in nats
+    token_top_logprobs: list[float] | None = None  # the mean over the TOP_LOGPROB_COUNT likeliest tokens
     finish_reason: StepFinishReason
     decoded_token_count: int  # tokens computed during this request; prefetch moves them between steps
 

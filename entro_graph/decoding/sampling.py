@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from entro_graph.decoding.protocol import SamplingParameters
+from entro_graph.decoding.protocol import TOP_LOGPROB_COUNT, SamplingParameters
 from entro_graph.decoding.step_builder import ScoredToken
 from entro_graph.errors import DecoderError
 
@@ -42,7 +42,8 @@ class Sampler:
         shifted, weights = self._get_buffers(logits)  # [row, vocabulary padded to whole blocks]
         shifted[:, :vocabulary_size] = logits
         shifted[:, vocabulary_size:] = -math.inf
-        maxima = shifted.amax(-1, keepdim=True)
+        top_logits = _find_top_logits(shifted.view(row_count, -1, _BLOCK_SIZE), min(TOP_LOGPROB_COUNT, vocabulary_size))
+        maxima = top_logits[:, :1]
         shifted.sub_(maxima).clamp_(min=_MIN_LOGIT)
         totals = torch.exp(shifted, out=weights).sum(-1, keepdim=True)
         log_totals = totals.log()
@@ -64,12 +65,13 @@ class Sampler:
         sampled_ids = block_indices * _BLOCK_SIZE + _invert_distribution(block_weights, remainders)[0]
         token_ids = torch.where(forced_ids >= 0, forced_ids.long(), sampled_ids).clamp_(max=vocabulary_size - 1)
         chosen = logits.gather(1, token_ids).float()
-        results = torch.cat([token_ids.float(), chosen, chosen - maxima - log_totals, entropies], 1).tolist()
+        scores = torch.cat([chosen, top_logits.mean(-1, keepdim=True)], 1) - maxima - log_totals
+        results = torch.cat([token_ids.float(), chosen, scores, entropies], 1).clamp_(min=_MIN_LOGIT).tolist()
         if any(math.isnan(result[-1]) for result in results):
             raise DecoderError("The model returned NaN logits. Load it with dtype='float32' or 'bfloat16'.")
         return [
-            ScoredToken(int(token_id), max(logit, _MIN_LOGIT), max(logprob, _MIN_LOGIT), entropy)
-            for token_id, logit, logprob, entropy in results
+            ScoredToken(int(token_id), logit, logprob, entropy, top_logprob)
+            for token_id, logit, logprob, top_logprob, entropy in results
         ]
 
     def _get_buffers(self, logits: Tensor) -> tuple[Tensor, ...]:
@@ -89,6 +91,12 @@ def _stack_parameters(rows: Sequence[SamplingRow], device: torch.device) -> tupl
         for row in rows
     ]
     return torch.tensor(values, dtype=torch.float32).to(device, non_blocking=device.type == "cuda").chunk(3, 1)
+
+
+def _find_top_logits(blocks: Tensor, count: int) -> Tensor:
+    """The `count` largest logits lie in the `count` blocks with the largest maxima, so only those are sorted."""
+    block_indices = blocks.amax(-1).topk(min(count, blocks.shape[1])).indices
+    return blocks.gather(1, block_indices[:, :, None].expand(-1, -1, _BLOCK_SIZE)).flatten(1).topk(count).values
 
 
 def _restrict_to_ids(shifted: Tensor, allowed_ids: list[int]) -> None:

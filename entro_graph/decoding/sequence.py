@@ -2,11 +2,13 @@
 
 from array import array
 from collections import deque
+from collections.abc import Iterable
 
 from entro_graph.decoding.protocol import StepRequest, Tokenizer
 from entro_graph.decoding.step_builder import ScoredToken, StepBuilder
 
 _DRAFT_MATCH_LENGTHS = (3, 2)
+_KEY_LENGTH = 32
 
 
 class TokenSequence:
@@ -89,3 +91,17 @@ class TokenSequence:
         while self._prefetched and self.step.finish_reason is None:
             self.step.add_token(self._prefetched.popleft())
         return True
+
+
+def group_equal_sequences(sequences: Iterable[TokenSequence]) -> dict[TokenSequence, list[TokenSequence]]:
+    """Group sequences with equal tokens under the first of them: one row of logits serves them all."""
+    groups: dict[TokenSequence, list[TokenSequence]] = {}
+    leaders: dict[tuple[int, ...], TokenSequence] = {}
+    for sequence in sequences:
+        leader = sequence
+        if not (sequence.is_forcing or sequence.step.request.constraint):
+            # The key is short, since hashing a long prompt on every pass would be slow.
+            leader = leaders.setdefault((len(sequence.token_ids), *sequence.token_ids[-_KEY_LENGTH:]), sequence)
+        is_equal = leader is sequence or leader.token_ids == sequence.token_ids
+        groups.setdefault(leader if is_equal else sequence, []).append(sequence)
+    return groups

@@ -15,6 +15,7 @@ class ScoredToken(NamedTuple):
     logit: float
     logprob: float
     entropy: float
+    top_logprob: float = 0.0
 
 
 class StepBuilder:
@@ -51,13 +52,15 @@ class StepBuilder:
             self.finish_reason = "length"
 
     def build_output(self, decoded_token_count: int | None = None, *, has_logits: bool = True) -> StepOutput:
+        assert self.finish_reason is not None
         return StepOutput(
             token_ids=[token.token_id for token in self.tokens],
             text=self.text,
             token_logprobs=[token.logprob for token in self.tokens],
             token_logits=[token.logit for token in self.tokens] if has_logits else None,
             token_entropies=[token.entropy for token in self.tokens] if has_logits else None,
-            finish_reason=self.finish_reason or "deadline",
+            token_top_logprobs=[token.top_logprob for token in self.tokens],
+            finish_reason=self.finish_reason,
             decoded_token_count=len(self.tokens) if decoded_token_count is None else decoded_token_count,
         )
 

@@ -1,5 +1,6 @@
 """Summarises an evaluation, with 95% intervals."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
@@ -22,6 +23,7 @@ def _summarize_strategy(results: Records, baseline: Records) -> dict[str, Any]:
     marks = [result["is_correct"] for result in results]
     differences = [mark - other["is_correct"] for mark, other in zip(marks, baseline, strict=True)]
     interval = stats.binomtest(sum(marks), len(marks)).proportion_ci(method="wilson")
+    action_counts = sum((Counter(result.get("action_counts", {})) for result in results), Counter[str]())
     return {
         "question_count": len(results),
         "accuracy": fmean(marks),
@@ -32,6 +34,7 @@ def _summarize_strategy(results: Records, baseline: Records) -> dict[str, Any]:
         "mean_output_tokens": _compute_mean(results, "output_tokens"),
         "mean_elapsed_seconds": _compute_mean(results, "elapsed_seconds"),
         "confidence_auroc": _compute_auroc(results),
+        "action_rates": {action: count / action_counts.total() for action, count in sorted(action_counts.items())},
         "unanswered_indices": [
             result["index"] for result in results if result["answer"] is None and "error" not in result
         ],

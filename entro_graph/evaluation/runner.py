@@ -1,7 +1,9 @@
 """Runs strategies on the same questions, resumably."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+import threading
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -10,10 +12,14 @@ from langchain_core.runnables import RunnableLambda
 
 from entro_graph.errors import InputError, SettingsError
 from entro_graph.evaluation.datasets import Example
+from entro_graph.evaluation.pool import PooledDecoder, SamplePool
 from entro_graph.evaluation.report import summarize_records
 from entro_graph.evaluation.store import ResultStore
+from entro_graph.graph.builder import create_reasoning_graph
 from entro_graph.graph.compiled import ReasoningGraph
 from entro_graph.reasoning.answers import create_answer_format
+from entro_graph.reasoning.strategies import get_strategy
+from entro_graph.reasoning.tree import derive_seed
 from entro_graph.settings import ReasoningSettings, parse_model, parse_strategy
 
 
@@ -26,38 +32,77 @@ def evaluate_strategies(
     offset: int = 0,
     limit: int | None = None,
     concurrency: int = 1,
+    should_replay: bool = True,
     report_progress: Callable[[int, int], object] = lambda _finished, _total: None,
 ) -> dict[str, Any]:
-    """Run each of `strategies` (`NAME[@CHAINS]`) on the examples, and return the summary that it writes.
+    """Run each of `strategies` (`NAME[@CHAINS][:SETTING=VALUE,...]`) on the examples, and return the summary.
 
-    Seconds are recorded only if `concurrency` is 1, since concurrent questions slow each other down.
+    Seconds are recorded only if `concurrency` is 1, since concurrent questions slow each other down, and
+    only for strategies that replay no stored samples.
     """
     overrides = {name: parse_strategy(name) for name in strategies}
     indices = range(len(examples))[offset:][:limit]
     if not indices or not overrides:
         raise InputError(f"Nothing to run: {len(overrides)} strategies, {len(examples)} questions and offset={offset}.")
+    settings = {name: graph.preparer.resolve_settings(values) for name, values in overrides.items()}
     store = ResultStore(Path(output_directory))
-    shared_settings = _open_directory(store, graph, examples)
-    records = {(record["strategy"], record["index"]): _drop_trace(record) for record in store.read_records()}
-    # The order rotates, so that no strategy is always the one that finds the prompt cached.
-    names = list(overrides)
-    tasks = [(names[(index + shift) % len(names)], index) for index in indices for shift in range(len(names))]
-    pending = [task for task in tasks if task not in records or "error" in records[task]]
+    pinned = _open_directory(store, graph, examples)
+    records = {(record["strategy"], record["index"]): _drop_trace(record) for record in store.results.read_records()}
+    pending = {(name, index) for name in settings for index in indices} - {
+        task for task, record in records.items() if "error" not in record
+    }
+    replayed_names = _select_replayed_strategies(settings, is_timed=concurrency == 1) if should_replay else []
+    live_names = [name for name in settings if name not in replayed_names]
+    pool, lock, task_count = SamplePool(store.pool_file), threading.Lock(), len(settings) * len(indices)
+    live_graph, replay_graph = (_create_pooled_graph(graph, pool, replays) for replays in (False, True))
 
-    def run_task(task: tuple[str, int]) -> dict[str, Any]:
-        name, index = task
-        record = _answer_example(graph, examples[index], shared_settings | overrides[name], is_timed=concurrency == 1)
-        return {"strategy": name, "index": index, **record}
+    def answer_question(index: int) -> None:
+        # The order rotates, so that no timed strategy is always the one that finds the prompt cached.
+        shift = index % len(live_names) if live_names else 0
+        for name in [*live_names[shift:], *live_names[:shift], *replayed_names]:
+            if (name, index) not in pending:
+                continue
+            # With one seed, every question would explore at the same steps.
+            seed = derive_seed(overrides[name].get("seed", pinned["seed"]), examples[index].question) >> 32
+            record = {"strategy": name, "index": index} | _answer_example(
+                live_graph if name in live_names else replay_graph,
+                examples[index],
+                pinned | overrides[name] | {"seed": seed},
+                is_timed=concurrency == 1 and name in live_names,
+            )
+            with lock:
+                store.results.append_record(record)
+                records[name, index] = _drop_trace(record)
+                pending.remove((name, index))
+                report_progress(task_count - len(pending), task_count)
 
-    report_progress(finished_count := len(tasks) - len(pending), len(tasks))
-    run_batch = RunnableLambda(run_task).batch_as_completed
-    for _, record in graph.map_as_completed(run_batch, pending, {"max_concurrency": concurrency}):
-        store.append_record(record)
-        records[record["strategy"], record["index"]] = _drop_trace(record)
-        report_progress(finished_count := finished_count + 1, len(tasks))
-    summary = summarize_records({name: [records[name, index] for index in indices] for name in names})
+    report_progress(task_count - len(pending), task_count)
+    run_batch = RunnableLambda(answer_question).batch_as_completed
+    for _ in graph.map_as_completed(run_batch, indices, {"max_concurrency": concurrency}):
+        pass
+    summary = summarize_records({name: [records[name, index] for index in indices] for name in settings})
     store.write_json("summary.json", summary)
     return summary
+
+
+def _select_replayed_strategies(settings: Mapping[str, ReasoningSettings], *, is_timed: bool) -> list[str]:
+    """Return the strategies that read the pool, those with independent chains first and by width."""
+    names = [name for name, values in settings.items() if values.max_time is None]  # a replay takes no time
+    selectors = [name for name in names if get_strategy(settings[name]).selects_independent_chains]
+    if is_timed:
+        return selectors[1:]
+    selectors.sort(key=lambda name: -get_strategy(settings[name]).count_initial_chains(settings[name]))
+    return list(dict.fromkeys([*selectors, *names]))
+
+
+def _create_pooled_graph(graph: ReasoningGraph, pool: SamplePool, should_replay: bool) -> ReasoningGraph:
+    preparer = graph.preparer
+    return create_reasoning_graph(
+        PooledDecoder(preparer.model, pool, should_replay).as_model(),
+        settings=preparer.settings,
+        limits=preparer.limits,
+        answer_extractor=preparer.answer_extractor,
+    )
 
 
 def _drop_trace(record: dict[str, Any]) -> dict[str, Any]:
@@ -96,7 +141,7 @@ def _answer_example(
     graph: ReasoningGraph, example: Example, context: dict[str, Any], *, is_timed: bool
 ) -> dict[str, Any]:
     if graph.preparer.settings.answer_type == "auto" and not graph.preparer.settings.choices:
-        context = context | {"answer_type": example.answer_type}
+        context = {"answer_type": example.answer_type} | context
     try:
         result = graph.invoke({"question": example.question}, context=context)
     except SettingsError:
@@ -116,7 +161,8 @@ def _answer_example(
         "is_correct": _is_correct(result["answer"], example, parse_model(ReasoningSettings, trace["settings"])),
         "confidence": result["confidence"],
         "step_count": len(trace["steps"]),
-        "output_tokens": trace["usage"]["output_tokens"],
+        "output_tokens": trace["usage"]["output_tokens"] + trace["usage"].get("scoring_tokens", 0),
+        "action_counts": Counter(step["action"] for step in trace["steps"] if step["action"] and step["parent_id"]),
         "elapsed_seconds": trace["usage"]["elapsed_seconds"] if is_timed else None,
         "reasoning_trace": trace,
     }

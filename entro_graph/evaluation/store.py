@@ -1,22 +1,24 @@
-"""An evaluation directory: a manifest, and one appended line per result."""
+"""An evaluation directory: a manifest, one appended line per result, and the sample pool."""
 
 import json
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from entro_graph.errors import InputError, StateError
+from entro_graph.evaluation.json_lines import JsonLinesFile
 from entro_graph.schema import SCHEMA_VERSION, check_schema_version
 
 
 class ResultStore:
     def __init__(self, directory: Path) -> None:
         self.directory = directory
-        self._manifest_file, self._results_file = directory / "manifest.json", directory / "results.jsonl"
+        self.results = JsonLinesFile(directory / "results.jsonl")
+        self.pool_file = JsonLinesFile(directory / "pool.jsonl")
+        self._manifest_file = directory / "manifest.json"
 
     def read_manifest(self) -> dict[str, Any] | None:
         if not self._manifest_file.exists():
-            if self._results_file.exists() or (self.directory / "summary.json").exists():
+            if any(path.exists() for path in (self.results.path, self.pool_file.path, self.directory / "summary.json")):
                 raise InputError(f"{self.directory} holds results with no manifest.json. Use another output directory.")
             return None
         try:
@@ -34,22 +36,3 @@ class ResultStore:
             temporary_file.replace(self.directory / file_name)
         except OSError as error:
             raise InputError(f"Cannot write to {self.directory}: {error}") from error
-
-    def read_records(self) -> Iterator[dict[str, Any]]:
-        """Yield the stored results, and remove a last line that a killed run left incomplete."""
-        with self._results_file.open("a+b") as file:
-            file.seek(0)
-            for number, line in enumerate(file, 1):
-                if not line.endswith(b"\n"):
-                    file.truncate(file.tell() - len(line))
-                    return
-                try:
-                    yield json.loads(line)
-                except ValueError as error:
-                    raise StateError(
-                        f"{self._results_file}, line {number} is not JSON. Delete it to rerun it."
-                    ) from error
-
-    def append_record(self, record: dict[str, Any]) -> None:
-        with self._results_file.open("a") as file:
-            file.write(json.dumps(record) + "\n")

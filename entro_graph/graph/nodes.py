@@ -21,18 +21,17 @@ from entro_graph.graph.preparation import RunPreparer
 from entro_graph.graph.requests import StepTranslator
 from entro_graph.graph.state import Progress, ReasoningContext, ReasoningState, read_tree
 from entro_graph.reasoning.answers import create_answer_format
-from entro_graph.reasoning.planning import plan_iteration
+from entro_graph.reasoning.planning import find_unscored_steps, plan_iteration
 from entro_graph.reasoning.text import get_visible_reply
 from entro_graph.reasoning.trace import create_result
-from entro_graph.reasoning.tree import ACTIONS, Action, Step
+from entro_graph.reasoning.tree import Action, Step
 from entro_graph.schema import SCHEMA_VERSION
 
 _STEP_EVENT_FIELDS = ("id", "parent_id", "phase", "text", "entropy", "entropy_variance", "mean_logprob", "answer")
 
 
 def route_actions(state: ReasoningState) -> list[str]:
-    nodes = {chain.node for chain in plan_iteration(*read_tree(state)).chains}
-    return [action for action in ACTIONS if action in nodes] or ["vote"]
+    return [*plan_iteration(*read_tree(state)).get_nodes()] or ["vote"]
 
 
 def record_action(action: Action, state: ReasoningState) -> dict[str, Any]:
@@ -59,7 +58,8 @@ class _Iteration:
         for step, output in zip(self.steps, outputs, strict=True):
             updates[step["id"]] = self.translator.record_output(step, output)
             fields = {**step, **updates[step["id"]]}
-            write_event({"event": "step", **{name: fields[name] for name in _STEP_EVENT_FIELDS if name in fields}})
+            if "token_ids" not in step:  # a score adds no step
+                write_event({"event": "step", **{name: fields[name] for name in _STEP_EVENT_FIELDS if name in fields}})
         progress = self.state["progress"]
         return {
             "steps": updates,
@@ -109,6 +109,7 @@ class ReasoningNodes:
         run, tree, progress = translator.run, translator.tree, state["progress"]
         result = create_result(tree, translator.settings, translator.answer_format, run["opening"])
         input_tokens, output_tokens = len(run["prompt_token_ids"]), tree.token_count
+        scoring_tokens = sum(step.get("scoring_tokens", 0) for step in tree.steps.values())
         trace = {
             "schema_version": SCHEMA_VERSION,
             "question": run["question"],
@@ -122,7 +123,8 @@ class ReasoningNodes:
             "usage": {
                 "input_tokens": input_tokens,
                 "output_tokens": output_tokens,
-                "discarded_tokens": max(progress["decoded_tokens"] - output_tokens, 0),
+                **({"scoring_tokens": scoring_tokens} if scoring_tokens else {}),
+                "discarded_tokens": max(progress["decoded_tokens"] - output_tokens - scoring_tokens, 0),
                 "elapsed_seconds": progress["elapsed_seconds"],
             },
         }
@@ -158,6 +160,7 @@ class ReasoningNodes:
         translator = self._create_translator(state)
         tree, max_time = translator.tree, translator.settings.max_time
         steps = [leaf for leaf in tree.leaves if "token_ids" not in leaf]
+        steps = steps or find_unscored_steps(tree, translator.settings)
         future = self._model.decoder.submit_steps(
             [translator.create_request(step) for step in steps],
             run_id=config["configurable"][RUN_ID_KEY],

@@ -58,15 +58,22 @@ class RunPreparer:
         settings = self._fill_automatic_values(self.resolve_settings(overrides, state.get("choices")), question)
         answer_format = create_answer_format(settings, question, documents is not None, self.answer_extractor)
         tokenizer = self.model.tokenizer
-        is_thinking = bool(settings.chat_template_kwargs["enable_thinking"])
-        prompt = create_prompt(turns, documents, answer_format, settings.system_prompt, is_thinking=is_thinking)
+        requests_thinking = bool(settings.chat_template_kwargs["enable_thinking"])
+        prompt = create_prompt(
+            turns,
+            documents,
+            answer_format,
+            settings.system_prompt,
+            reasoning_instruction=get_strategy(settings).get_instruction(settings),
+            is_thinking=requests_thinking,
+        )
         prompt_ids = tokenizer.encode_prompt(
             prompt, settings.chat_template_kwargs, settings.prompt_date or date.today()
         )
 
         prompt_end = tokenizer.decode(prompt_ids[-8:]).rstrip()
         opening = THINKING_START if prompt_end.endswith(THINKING_START) else ""
-        is_thinking = bool(opening or is_thinking) and not prompt_end.endswith(THINKING_END)
+        is_thinking = bool(opening or requests_thinking) and not prompt_end.endswith(THINKING_END)
         settings = self._fill_budgets(settings, is_thinking)
         value_tokens = count_value_tokens(answer_format, tokenizer) if answer_format else 0
         self.validate_prompt_length(len(prompt_ids), value_tokens + MIN_STEP_TOKENS)

@@ -1,5 +1,6 @@
 """Translates pending steps into decoder requests, and decoder outputs into recorded steps."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +10,7 @@ from entro_graph.graph.state import Run
 from entro_graph.reasoning.answers import UNKNOWN, AnswerFormat
 from entro_graph.reasoning.answers.numbers import NumberFormat
 from entro_graph.reasoning.metrics import compute_step_metrics
-from entro_graph.reasoning.prompts import get_conclusion_prefix, get_value_prefix
+from entro_graph.reasoning.prompts import get_conclusion_prefix, get_scoring_suffix, get_value_prefix
 from entro_graph.reasoning.segmentation import StepBoundary
 from entro_graph.reasoning.strategies import get_strategy
 from entro_graph.reasoning.text import THINKING_START
@@ -39,10 +40,17 @@ class StepTranslator:
     tokenizer: Tokenizer
 
     def create_request(self, step: Step) -> StepRequest:
+        """Return the request that writes a pending step, or scores a written one."""
         settings, answer_format = self.settings, self.answer_format
         text = self._get_chain_text(step)
+        token_ids = [*self.run["prompt_token_ids"], *self.tree.get_token_ids(step)]
+        if "token_ids" in step:
+            suffix_ids = self.tokenizer.encode(get_scoring_suffix(text, get_strategy(settings).scoring_text or ""))
+            free_count = self.tree.budget["chain_tokens"] - len(self.tree.get_token_ids(step))
+            suffix_ids = suffix_ids[-free_count:]
+            return StepRequest(token_ids=token_ids, forced_token_ids=suffix_ids, max_new_tokens=len(suffix_ids))
         request = StepRequest(
-            token_ids=[*self.run["prompt_token_ids"], *self.tree.get_token_ids(step)],
+            token_ids=token_ids,
             max_new_tokens=step["max_tokens"],
             stopping_criteria=StepBoundary(
                 text,
@@ -70,8 +78,14 @@ class StepTranslator:
 
     def record_output(self, step: Step, output: StepOutput) -> dict[str, Any]:
         """Return the fields that `output` adds to `step`."""
+        if "token_ids" in step:
+            score = math.exp(output.token_logprobs[-1]) if output.token_logprobs else 0.0
+            return {"score": score, "scoring_tokens": len(output.token_ids)}
         fields: dict[str, Any] = {"text": output.text, "finish_reason": output.finish_reason}
         fields |= self._find_answer(step, output)
+        if self.answer_format and (answer := fields.get("answer")):
+            vote_key = answer if self.answer_format.extractor else self.answer_format.canonicalize(answer)
+            fields |= {"vote_key": vote_key} if vote_key != answer else {}
         # A chain that goes on to a forced answer must not see an EOS token in its own context.
         count = len(output.token_ids) - (output.finish_reason == "eos" and "answer" not in fields)
         logits, logprobs = output.token_logits and output.token_logits[:count], output.token_logprobs[:count]
@@ -82,6 +96,8 @@ class StepTranslator:
             "entropy_variance": metrics[1],
             "mean_logprob": sum(logprobs) / max(count, 1),
         }
+        if output.token_top_logprobs is not None:
+            fields["mean_top_logprob"] = sum(output.token_top_logprobs[:count]) / max(count, 1)
         if self.settings.include_token_data:
             entropies = output.token_entropies and output.token_entropies[:count]
             fields |= {"token_logits": logits, "token_logprobs": logprobs, "token_entropies": entropies}

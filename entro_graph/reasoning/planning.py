@@ -23,12 +23,18 @@ class ChainPlan:
     node: Action
     decision: Decision
     children: list[Step]
+    is_pruned: bool = False
 
 
 @dataclass
 class Plan:
     chains: list[ChainPlan] = field(default_factory=list)
+    new_chains: list[Step] = field(default_factory=list)  # pending first steps, which `expand` records
     truncations: dict[str, str] = field(default_factory=dict)  # leaves that end with no forced answer, and why
+
+    def get_nodes(self) -> list[Action]:
+        nodes = {chain.node for chain in self.chains} | ({"expand"} if self.new_chains else set())
+        return [action for action in ACTIONS if action in nodes]
 
     def get_updates(self, node: Action) -> dict[str, dict[str, Any]]:
         """Return the changes to the steps that `node` records."""
@@ -37,8 +43,10 @@ class Plan:
             if chain.node == node:
                 if chain.decision.action:
                     updates[chain.step_id] = chain.decision._asdict()
+                if chain.is_pruned:
+                    updates[chain.step_id] |= {"answer": None, "is_pruned": True}
                 updates |= {child["id"]: dict(child) for child in chain.children}
-        return updates
+        return updates | {step["id"]: dict(step) for step in self.new_chains if node == "expand"}
 
 
 def plan_first_iteration(
@@ -63,9 +71,14 @@ def plan_first_iteration(
         value_tokens=value_tokens,
     )
     max_tokens = min(share - conclusion_tokens, settings.max_step_tokens)
-    return budget, [
-        Step(id=f"{index}:1", parent_id=None, phase="reasoning", max_tokens=max_tokens) for index in range(chain_count)
-    ]
+    return budget, [_create_first_step(index, max_tokens) for index in range(chain_count)]
+
+
+def find_unscored_steps(tree: Tree, settings: ReasoningSettings) -> list[Step]:
+    """Return the steps that the model must score before the strategy decides."""
+    if not get_strategy(settings).scoring_text or not tree.budget["value_tokens"]:
+        return []
+    return [leaf for leaf in tree.active_leaves if "score" not in leaf and "forced_by" not in leaf]
 
 
 def plan_iteration(tree: Tree, settings: ReasoningSettings) -> Plan:
@@ -81,7 +94,7 @@ class _Planner:
         self._reserve = self._budget["conclusion_tokens"] + self._budget["value_tokens"]
         self._is_open = not self._budget["value_tokens"]
         self._is_expired = settings.max_time is not None and tree.elapsed_seconds >= settings.max_time
-        self._active = [leaf for leaf in tree.leaves if "token_ids" in leaf and "answer" not in leaf]
+        self._strategy, self._active = get_strategy(settings), tree.active_leaves
         reserved = sum(
             self._budget["value_tokens"] if leaf["phase"] == "conclusion" else self._reserve for leaf in self._active
         )
@@ -89,18 +102,45 @@ class _Planner:
         self._growing_count = sum(leaf["phase"] != "conclusion" for leaf in self._active)
 
     def create_plan(self) -> Plan:
+        if unscored := find_unscored_steps(self._tree, self._settings):
+            return Plan([ChainPlan(leaf["id"], "deepen", _NO_DECISION, []) for leaf in unscored])
         for leaf in self._active:
             self._plan_chain(leaf)
+        self._plan_new_chains()
         # Each growing chain gets an equal share of the free tokens, so the budget is never exceeded.
         growing = [child for chain in self._plan.chains for child in chain.children if "forced_by" not in child]
+        growing += self._plan.new_chains
         for child in growing:
             child["max_tokens"] = min(child["max_tokens"], self._free_tokens // len(growing))
         return self._plan
+
+    def _plan_new_chains(self) -> None:
+        if self._is_expired or self._is_open:
+            return
+        first_index = sum(step["parent_id"] is None for step in self._tree.steps.values())
+        max_tokens = min(self._settings.max_step_tokens, self._budget["chain_tokens"] - self._reserve)
+        for index in range(self._strategy.count_additional_chains(self._tree, self._settings)):
+            if not self._can_add_chain():
+                break
+            self._reserve_chain()
+            self._plan.new_chains.append(_create_first_step(first_index + index, max_tokens))
+
+    def _can_add_chain(self) -> bool:
+        has_tokens = self._free_tokens - self._reserve >= _MIN_TOKENS_AFTER_EXPAND * (self._growing_count + 1)
+        return has_tokens and self._chain_count < self._settings.max_chains
+
+    def _reserve_chain(self) -> None:
+        self._chain_count += 1
+        self._growing_count += 1
+        self._free_tokens -= self._reserve
 
     def _plan_chain(self, leaf: Step) -> None:
         stored_action = leaf.get("action")
         if stored_action is not None and stored_action not in ACTIONS:
             raise StateError(f"Step {leaf['id']!r} has the unknown action {stored_action!r}. Use one of {ACTIONS}.")
+        if not (self._is_open or stored_action) and self._strategy.should_prune(leaf, self._tree, self._settings):
+            self._plan.chains.append(ChainPlan(leaf["id"], "stop", Decision("stop", "stop"), [], is_pruned=True))
+            return
         if leaf["phase"] == "conclusion" or leaf["finish_reason"] == "eos":
             self._force_answer(leaf, leaf.get("forced_by", "eos"), _NO_DECISION, should_conclude=False)
             return
@@ -132,9 +172,7 @@ class _Planner:
 
     def _decide_action(self, leaf: Step) -> Decision:
         # An open reply cannot be stopped, so its forks would only multiply up to max_chains.
-        decision = (
-            None if self._is_open else get_strategy(self._settings).decide_action(leaf, self._tree, self._settings)
-        )
+        decision = None if self._is_open else self._strategy.decide_action(leaf, self._tree, self._settings)
         if decision is not None and not (isinstance(decision, Decision) and decision.action in (*ACTIONS, None)):
             raise SettingsError(
                 f"Strategy {self._settings.strategy!r} returned {decision!r}. "
@@ -142,11 +180,7 @@ class _Planner:
             )
         recommended_action, action = decision or _NO_DECISION
         action = leaf.get("action") or action
-        can_expand = (
-            self._chain_count < self._settings.max_chains
-            and self._free_tokens - self._reserve >= _MIN_TOKENS_AFTER_EXPAND * (self._growing_count + 1)
-        )
-        if (action == "expand" and not can_expand) or (action == "stop" and self._is_open):
+        if (action == "expand" and not self._can_add_chain()) or (action == "stop" and self._is_open):
             action = "deepen"
         return Decision(recommended_action, action)
 
@@ -157,9 +191,7 @@ class _Planner:
         children = [_create_child(leaf, "reasoning", max_tokens)]
         if decision.action == "expand":
             children.append(_create_child(leaf, "reasoning", max_tokens, is_fork=True))
-            self._chain_count += 1
-            self._growing_count += 1
-            self._free_tokens -= self._reserve
+            self._reserve_chain()
         self._plan.chains.append(ChainPlan(leaf["id"], decision.action or "deepen", decision, children))
 
     def _add_soft_stop_step(self, leaf: Step, decision: Decision, remaining_count: int, max_tokens: int) -> None:
@@ -177,6 +209,10 @@ class _Planner:
             child = _create_child(leaf, "value", self._budget["value_tokens"])
         child["forced_by"] = cause
         self._plan.chains.append(ChainPlan(leaf["id"], "stop", decision, [child]))
+
+
+def _create_first_step(index: int, max_tokens: int) -> Step:
+    return Step(id=f"{index}:1", parent_id=None, phase="reasoning", max_tokens=max_tokens)
 
 
 def _create_child(parent: Step, phase: Phase, max_tokens: int, *, is_fork: bool = False) -> Step:

@@ -6,7 +6,7 @@ from html import escape
 from entro_graph.reasoning.answers import AnswerFormat
 from entro_graph.reasoning.text import THINKING_END, get_visible_reply
 
-_REASONING_INSTRUCTION = (
+REASONING_INSTRUCTION = (
     "Reason step by step. Write one short step per line, in plain text, without restating the problem."
 )
 _CONCLUSION_PREFIX = "To get the final answer, finish the remaining steps:\n"
@@ -20,6 +20,7 @@ def create_prompt(
     answer_format: AnswerFormat | None,
     system_prompt: str | None,
     *,
+    reasoning_instruction: str = REASONING_INSTRUCTION,
     is_thinking: bool = False,
 ) -> list[dict[str, str]]:
     """Add instructions and documents to a conversation that ends in a user turn.
@@ -29,20 +30,17 @@ def create_prompt(
     """
     system_parts = [system_prompt or "", *(turn["content"] for turn in turns if turn["role"] == "system")]
     dialogue = [dict(turn) for turn in turns if turn["role"] != "system"]
-    instructions = [_REASONING_INSTRUCTION, answer_format.get_instruction()] if answer_format else []
-    if is_thinking:
-        # SmolLM3 leaves its thinking block empty if we ask for short steps and replace its own system prompt.
-        instructions = instructions[1:]
-    if documents is None and is_thinking:
-        dialogue[-1]["content"] = "\n\n".join([dialogue[-1]["content"], *instructions])
-    elif documents is None:
-        system_parts.append(" ".join(instructions))
-    else:
+    user_parts, instructions = [dialogue[-1]["content"]], []
+    # SmolLM3 leaves its thinking block empty if we ask for short steps and replace its own system prompt.
+    if answer_format:
+        instructions = ["" if is_thinking else reasoning_instruction, answer_format.get_instruction()]
+    if documents is not None:
+        user_parts = [_render_documents(documents), f"Question: {user_parts[0]}"]
         (instructions if is_thinking else system_parts).append(_DOCUMENT_INSTRUCTION)
         if answer_format:
             instructions.append(_ABSTENTION_INSTRUCTION.format(marker=answer_format.marker))
-        parts = [_render_documents(documents), f"Question: {dialogue[-1]['content']}", " ".join(instructions)]
-        dialogue[-1]["content"] = "\n\n".join(filter(None, parts))
+    (user_parts if is_thinking or documents is not None else system_parts).append(" ".join(filter(None, instructions)))
+    dialogue[-1]["content"] = "\n\n".join(filter(None, user_parts))
     system_text = "\n\n".join(filter(None, system_parts))
     return [{"role": "system", "content": system_text}, *dialogue] if system_text else dialogue
 
@@ -53,6 +51,10 @@ def get_conclusion_prefix(chain_text: str) -> str:
 
 def get_value_prefix(chain_text: str, marker: str) -> str:
     return _get_separator(chain_text) + marker
+
+
+def get_scoring_suffix(chain_text: str, scoring_text: str) -> str:
+    return _get_separator(chain_text) + scoring_text
 
 
 def _get_separator(chain_text: str) -> str:

@@ -8,12 +8,12 @@ from entro_graph.reasoning.planning import plan_iteration
 from entro_graph.reasoning.strategies import get_strategy
 from entro_graph.reasoning.text import get_visible_reply
 from entro_graph.reasoning.tree import Step, Tree, get_sort_key
-from entro_graph.reasoning.voting import Chain, VoteResult, count_votes, select_open_reply
+from entro_graph.reasoning.voting import PRUNED, Chain, VoteResult, count_votes, select_open_reply
 from entro_graph.settings import ReasoningSettings
 
 Status = Literal["answered", "low_confidence", "truncated", "no_answer"]
 _STEP_FIELDS = ("text", "token_ids", "entropy", "entropy_variance", "mean_logprob", "recommended_action", "action")
-_TOKEN_FIELDS = ("token_logits", "token_logprobs", "token_entropies")
+_OPTIONAL_FIELDS = ("score", "token_logits", "token_logprobs", "token_entropies")
 
 
 class Result(TypedDict):
@@ -26,10 +26,13 @@ class Result(TypedDict):
 def create_result(tree: Tree, settings: ReasoningSettings, answer_format: AnswerFormat | None, opening: str) -> Result:
     """`answer_format` is None for an open reply. `opening` is the thinking tag that the prompt left open."""
     truncations = plan_iteration(tree, settings).truncations
+    leaves = [leaf for leaf in tree.leaves if tree.get_token_ids(leaf)]
+    weights = _compute_weights(tree, [leaf for leaf in leaves if not leaf.get("is_pruned")], settings)
     chains = [
-        _create_chain(tree, leaf, settings, truncations.get(leaf["id"]), None if answer_format else opening)
-        for leaf in tree.leaves
-        if tree.get_token_ids(leaf)
+        _create_chain(
+            tree, leaf, weights.get(leaf["id"], 0.0), truncations.get(leaf["id"]), None if answer_format else opening
+        )
+        for leaf in leaves
     ]
     vote = count_votes(chains, answer_format) if answer_format else select_open_reply(chains)
     reasons = {*truncations.values(), *(chain.finish_reason for chain in chains)}
@@ -66,22 +69,31 @@ def _get_status(vote: VoteResult, settings: ReasoningSettings) -> Status:
     return "truncated" if vote.winner.is_truncated else "answered"
 
 
+def _get_written_path(tree: Tree, leaf: Step) -> list[Step]:
+    return [step for step in tree.get_path(leaf) if step["token_ids"]]
+
+
+def _compute_weights(tree: Tree, leaves: list[Step], settings: ReasoningSettings) -> dict[str, float]:
+    weights = get_strategy(settings).compute_vote_weights([_get_written_path(tree, leaf) for leaf in leaves], settings)
+    if invalid := [weight for weight in weights if not 0 <= weight <= 1]:
+        raise SettingsError(f"Strategy {settings.strategy!r} returned the vote weight {invalid[0]}, outside 0 to 1.")
+    return {leaf["id"]: weight for leaf, weight in zip(leaves, weights, strict=True)}
+
+
 def _create_chain(
-    tree: Tree, leaf: Step, settings: ReasoningSettings, truncation: str | None, open_reply_opening: str | None
+    tree: Tree, leaf: Step, weight: float, truncation: str | None, open_reply_opening: str | None
 ) -> Chain:
-    path = [step for step in tree.get_path(leaf) if step["token_ids"]]
+    path = _get_written_path(tree, leaf)
     answer = leaf.get("answer")
     if open_reply_opening is not None:
         answer = (get_visible_reply(open_reply_opening + tree.get_text(leaf)) or "").strip() or None
     natural_reason = "answer" if answer is not None and open_reply_opening is None else "eos"
     logprob_sum = sum(step["mean_logprob"] * len(step["token_ids"]) for step in path)
-    if not 0 <= (weight := get_strategy(settings).compute_vote_weight(path, settings)) <= 1:
-        raise SettingsError(f"Strategy {settings.strategy!r} returned the vote weight {weight}, outside 0 to 1.")
     return Chain(
         last_step_id=path[-1]["id"],
         answer=answer,
         weight=weight,
-        finish_reason=truncation or leaf.get("forced_by", natural_reason),
+        finish_reason=PRUNED if leaf.get("is_pruned") else truncation or leaf.get("forced_by", natural_reason),
         mean_logprob=logprob_sum / sum(len(step["token_ids"]) for step in path),
     )
 
@@ -95,5 +107,5 @@ def _export_step(tree: Tree, step: Step) -> dict[str, Any]:
         "parent_id": parent and parent["id"],
         "type": "forced_answer" if "forced_by" in step else "reasoning",
         **{name: step.get(name) for name in _STEP_FIELDS},
-        **{name: step.get(name) for name in _TOKEN_FIELDS if name in step},
+        **{name: step.get(name) for name in _OPTIONAL_FIELDS if name in step},
     }

@@ -1,6 +1,7 @@
 """The reasoning tree: plain JSON steps, and queries over them."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -29,8 +30,13 @@ class Step(TypedDict):
     entropy: NotRequired[float | None]  # None if the decoder has no raw logits
     entropy_variance: NotRequired[float | None]
     mean_logprob: NotRequired[float]
+    mean_top_logprob: NotRequired[float]  # over each position's likeliest tokens
     finish_reason: NotRequired[str]
     answer: NotRequired[str | None]  # present on the step that finishes a chain
+    vote_key: NotRequired[str]  # the canonical form of `answer`, where it differs
+    is_pruned: NotRequired[bool]  # the chain ends here, with no answer
+    score: NotRequired[float]  # the model's probability for the strategy's scoring text
+    scoring_tokens: NotRequired[int]
     token_logits: NotRequired[list[float] | None]
     token_logprobs: NotRequired[list[float]]
     token_entropies: NotRequired[list[float] | None]
@@ -63,6 +69,16 @@ class Tree:
     @cached_property
     def token_count(self) -> int:
         return sum(len(step.get("token_ids", ())) for step in self.steps.values())
+
+    @cached_property
+    def active_leaves(self) -> list[Step]:
+        """The last steps of the chains that have not finished."""
+        return [leaf for leaf in self.leaves if "token_ids" in leaf and "answer" not in leaf]
+
+    @cached_property
+    def answer_counts(self) -> Counter[str]:
+        """The finished chains' answers, by canonical form."""
+        return Counter(leaf.get("vote_key", answer) for leaf in self.leaves if (answer := leaf.get("answer")))
 
     def get_parent(self, step: Step) -> Step | None:
         if (parent_id := step["parent_id"]) is None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from entro_graph.reasoning.answers import AnswerFormat
 
+PRUNED = "pruned"
 BUDGET_REASONS = frozenset({"max_depth", "max_total_tokens", "max_time", "context_length"})
 
 
@@ -50,7 +51,7 @@ def count_votes(chains: Sequence[Chain], answer_format: AnswerFormat) -> VoteRes
     votes = {key: get_rank(key)[0] for key in sorted(groups, key=get_rank, reverse=True)}
     winning_key = next(iter(votes))
     winner = max(groups[winning_key], key=lambda chain: (not chain.is_truncated, chain.mean_logprob))
-    confidence = votes[winning_key] / (len(chains) + 1)
+    confidence = votes[winning_key] / (sum(chain.finish_reason != PRUNED for chain in chains) + 1)
     return VoteResult(votes, keys, winner, confidence, answer_format.is_abstention(winning_key))
 
 

@@ -30,8 +30,12 @@ def record_passes(model, monkeypatch):
 
 def test_prompt_is_prefilled_once_and_chains_advance_together(tiny_model, monkeypatch):
     passes = record_passes(tiny_model, monkeypatch)
-    decode_steps(tiny_model, [create_request(range(5, 156), 3, seed=seed) for seed in range(16)])
-    assert passes == [(96, 0), (54, 0), (0, 16), (0, 16), (0, 16)]
+    monkeypatch.setattr(tiny_model.decoder.backend, "draft_row_limit", 0)
+    outputs = decode_steps(tiny_model, [create_request(range(5, 156), 3, seed=seed) for seed in range(16)])
+    # Chains share a row for as long as their tokens are equal.
+    row_counts = [len({tuple(output.token_ids[:length]) for output in outputs}) for length in range(3)]
+    assert passes == [(96, 0), (54, 0), *((0, count) for count in row_counts)]
+    assert row_counts[0] == 1 < row_counts[1]
 
 
 def test_prefix_is_reused_across_calls_to_the_token(tiny_model, monkeypatch):

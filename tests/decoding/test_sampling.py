@@ -46,7 +46,7 @@ def test_scores_are_raw_under_a_constraint():
     (token,) = Sampler().sample_tokens(create_logits(1), [row])
     probabilities = torch.tensor(PROBABILITIES)
     logprob, entropy = float(probabilities[2].log()), float(-(probabilities * probabilities.log()).sum())
-    assert token == pytest.approx((256, logprob + 11, logprob, entropy), abs=1e-5)
+    assert token[:4] == pytest.approx((256, logprob + 11, logprob, entropy), abs=1e-5)
 
 
 def test_nan_logits_are_an_error():

@@ -94,7 +94,7 @@ INT8_KERNELS: dict[str, Callable[[Tensor, Tensor], Kernel]] = {
 
 def select_kernel(names: list[str]) -> str | None:
     """Return the fastest of `names` that works here. The choice is cached, so that seeded runs repeat."""
-    path = get_cache_path("kernel", describe_machine(), names)
+    path = get_cache_path("kernel", describe_machine(), torch.get_num_threads(), names)
     durations: dict[str, float] = read_or_compute_json(path, lambda: _measure_kernels(names))
     return min(durations, key=durations.__getitem__, default=None)
 

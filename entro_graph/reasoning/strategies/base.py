@@ -3,6 +3,7 @@
 from typing import ClassVar, NamedTuple
 
 from entro_graph.errors import SettingsError
+from entro_graph.reasoning.prompts import REASONING_INSTRUCTION
 from entro_graph.reasoning.tree import Action, Step, Tree
 from entro_graph.settings import ReasoningSettings, strategy_names
 
@@ -20,9 +21,19 @@ class Strategy:
 
     name: ClassVar[str]
     requires_raw_logits: ClassVar[bool] = False
+    selects_independent_chains: ClassVar[bool] = False  # so an evaluation can replay stored samples
+    scoring_text: ClassVar[str | None] = None  # follows each step; its last token's probability is the step's `score`
 
     def count_initial_chains(self, settings: ReasoningSettings) -> int:
         return settings.min_chains
+
+    def count_additional_chains(self, tree: Tree, settings: ReasoningSettings) -> int:
+        """Return how many independent chains to start now; `max_chains` and the token budget bound them."""
+        return 0
+
+    def get_instruction(self, settings: ReasoningSettings) -> str:
+        """Return the part of the prompt that says how to reason."""
+        return REASONING_INSTRUCTION
 
     def get_temperature(self, settings: ReasoningSettings) -> float:
         return settings.temperature
@@ -31,9 +42,17 @@ class Strategy:
         """Return what follows the chain's last `step`, or None to deepen without recording a decision."""
         return None
 
+    def should_prune(self, step: Step, tree: Tree, settings: ReasoningSettings) -> bool:
+        """Return whether the chain ends at `step` with no answer and no vote."""
+        return False
+
     def compute_vote_weight(self, path: list[Step], settings: ReasoningSettings) -> float:
         """Return the chain's vote, from 0 to 1."""
         return 1.0
+
+    def compute_vote_weights(self, paths: list[list[Step]], settings: ReasoningSettings) -> list[float]:
+        """Override this instead of `compute_vote_weight` if a chain's vote depends on the other chains."""
+        return [self.compute_vote_weight(path, settings) for path in paths]
 
 
 _strategies: dict[str, Strategy] = {}

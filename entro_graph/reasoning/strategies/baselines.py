@@ -22,6 +22,7 @@ class ChainOfThought(Strategy):
 @register_strategy
 class SelfConsistency(Strategy):
     name = "self_consistency"
+    selects_independent_chains = True
 
     @override
     def count_initial_chains(self, settings: ReasoningSettings) -> int:

@@ -6,13 +6,16 @@ from typing import override
 from entro_graph.reasoning.metrics import StepMetrics
 from entro_graph.reasoning.strategies.base import Decision, Strategy, register_strategy
 from entro_graph.reasoning.tree import ACTIONS, Action, Step, Tree, derive_seed
-from entro_graph.settings import ReasoningSettings
+from entro_graph.settings import Ablation, ReasoningSettings
 
 
-def recommend_action(parent: StepMetrics, step: StepMetrics) -> Action:
+def recommend_action(parent: StepMetrics, step: StepMetrics, ablation: Ablation = "none") -> Action:
+    is_entropy_up = step.entropy > parent.entropy
+    if ablation == "entropy_only":
+        return "stop" if is_entropy_up else "deepen"
     if step.entropy_variance <= parent.entropy_variance:
         return "deepen"
-    return "stop" if step.entropy > parent.entropy else "expand"
+    return "stop" if is_entropy_up and ablation != "variance_only" else "expand"
 
 
 def sample_action(recommended_action: Action, epsilon: float, seed: int) -> Action:
@@ -27,11 +30,17 @@ class Entroduction(Strategy):
 
     @override
     def decide_action(self, step: Step, tree: Tree, settings: ReasoningSettings) -> Decision:
-        if (parent := tree.get_parent(step)) is None:
+        if (parent := tree.get_parent(step)) is None or settings.ablation == "no_adjustment":
             return Decision("deepen", "deepen")
-        recommended_action = recommend_action(_get_metrics(parent), _get_metrics(step))
         seed = derive_seed(settings.seed, f"action/{step['id']}")
-        return Decision(recommended_action, sample_action(recommended_action, settings.epsilon, seed))
+        if settings.ablation == "random":
+            rates = [max(1 - settings.expand_rate - settings.stop_rate, 0), settings.expand_rate, settings.stop_rate]
+            return Decision(None, random.Random(seed).choices(ACTIONS, rates)[0])
+        recommended_action = recommend_action(_get_metrics(parent), _get_metrics(step), settings.ablation)
+        action = sample_action(recommended_action, settings.epsilon, seed)
+        return Decision(
+            recommended_action, "deepen" if (action, settings.ablation) == ("expand", "no_expand") else action
+        )
 
 
 def _get_metrics(step: Step) -> StepMetrics:

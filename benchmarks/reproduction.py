@@ -1,0 +1,123 @@
+"""Runs the comparisons of docs/results.md. A rerun replays the committed sample pools, and decodes what they lack.
+
+python -m benchmarks.reproduction gsm8k ablations --data-directory DIR
+"""
+
+import argparse
+import json
+import lzma
+import shutil
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from entro_graph import create_reasoning_graph
+from entro_graph.evaluation.datasets import read_dataset
+from entro_graph.evaluation.runner import evaluate_strategies
+from entro_graph.graph.compiled import ReasoningGraph
+
+RESULTS_DIRECTORY = Path(__file__).parent / "results"
+DATA_FILES = {
+    "gsm8k": "gsm8k/test.jsonl",
+    "svamp": "svamp/SVAMP.json",
+    "strategyqa": "strategyqa/task.json",
+    "csqa": "csqa/dev_rand_split.jsonl",
+}
+TUNING_QUESTION_COUNT = 200
+ONE_CHAIN = "entroduction:min_chains=1"
+MAIN_STRATEGIES = [
+    "cot",
+    "self_consistency@8",
+    ONE_CHAIN,
+    "entroduction",
+    "self_consistency@4",
+    "adaptive_consistency@8",
+    "deepconf@8",
+    "deepconf@8:keep_fraction=0.1",
+]
+ABLATIONS = [
+    *(f"ablation={name}" for name in ("no_adjustment", "entropy_only", "variance_only", "no_expand")),
+    *(f"soft_stop_steps={count}" for count in (0, 1)),
+    *(f"epsilon={epsilon}" for epsilon in (0, 0.1, 0.5)),
+]
+
+
+@dataclass(frozen=True)
+class Experiment:
+    dataset: str
+    question_count: int
+    strategies: list[str]
+    has_control: bool = False
+    is_timed: bool = False
+
+
+EXPERIMENTS = {
+    **{name: Experiment(name, 100 if name == "gsm8k" else 50, MAIN_STRATEGIES) for name in DATA_FILES},
+    "ablations": Experiment("gsm8k", 50, [ONE_CHAIN, *(f"{ONE_CHAIN},{text}" for text in ABLATIONS)], has_control=True),
+    "prompts": Experiment("gsm8k", 50, ["cot", "complex_cot", "self_talk"]),
+    "wide": Experiment("gsm8k", 10, ["cot", "self_consistency@8", "self_consistency@64", "tree_of_thoughts@64"]),
+    "seconds": Experiment("gsm8k", 10, MAIN_STRATEGIES[:4], is_timed=True),
+}
+
+
+def restore_pool(dataset: str, directory: Path) -> None:
+    stored = RESULTS_DIRECTORY / dataset
+    if stored.exists() and not directory.exists():
+        directory.mkdir(parents=True)
+        shutil.copy(stored / "manifest.json", directory)
+        (directory / "pool.jsonl").write_bytes(lzma.decompress((stored / "pool.jsonl.xz").read_bytes()))
+
+
+def save_pool(dataset: str, directory: Path) -> None:
+    stored = RESULTS_DIRECTORY / dataset
+    stored.mkdir(parents=True, exist_ok=True)
+    shutil.copy(directory / "manifest.json", stored)
+    (stored / "pool.jsonl.xz").write_bytes(lzma.compress((directory / "pool.jsonl").read_bytes()))
+
+
+def run_experiment(graph: ReasoningGraph, name: str, arguments: argparse.Namespace) -> None:
+    experiment = EXPERIMENTS[name]
+    examples = read_dataset(arguments.data_directory / DATA_FILES[experiment.dataset])
+    directory = arguments.work_directory / (name if experiment.is_timed else experiment.dataset)
+    restore_pool(directory.name, directory)
+
+    def evaluate(strategies: list[str]) -> dict[str, Any]:
+        return evaluate_strategies(
+            graph,
+            examples,
+            strategies,
+            directory,
+            offset=TUNING_QUESTION_COUNT,
+            limit=min(experiment.question_count, arguments.limit),
+            concurrency=1 if experiment.is_timed else arguments.concurrency,
+            report_progress=lambda finished, total: print(time.strftime("%X"), name, finished, total, flush=True),
+        )
+
+    try:
+        summary = evaluate(experiment.strategies)
+        if experiment.has_control:
+            rates = summary["strategies"][ONE_CHAIN]["action_rates"]
+            control = f"{ONE_CHAIN},ablation=random,expand_rate={rates['expand']:.3f},stop_rate={rates['stop']:.3f}"
+            summary = evaluate([*experiment.strategies, control])
+    finally:
+        if not experiment.is_timed:
+            save_pool(experiment.dataset, directory)
+    (RESULTS_DIRECTORY / f"{name}.json").write_text(json.dumps(summary, indent=1) + "\n")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("experiments", nargs="+", choices=list(EXPERIMENTS))
+    parser.add_argument("--data-directory", type=Path, required=True, help=f"holds {', '.join(DATA_FILES.values())}")
+    parser.add_argument("--work-directory", type=Path, default=Path("results"), help="receives traces and reports")
+    parser.add_argument("--concurrency", type=int, default=12)
+    parser.add_argument("--limit", type=int, default=1000, help="run at most this many questions")
+    arguments = parser.parse_args()
+    graph = create_reasoning_graph()
+    for name in arguments.experiments:
+        run_experiment(graph, name, arguments)
+
+
+if __name__ == "__main__":
+    main()
