@@ -1,17 +1,24 @@
-"""Writes a Llama-style checkpoint as Q8_0 for llama.cpp. It has no vocabulary, since the benchmark passes token ids."""
+"""Writes a Llama-style checkpoint with a byte-level BPE tokenizer as a GGUF file for llama.cpp."""
 
 from pathlib import Path
 
 import gguf
 import torch
 from transformers import AutoModelForCausalLM
+from transformers.utils.hub import cached_file
 
 
-def export_q8(model_name: str, path: Path) -> None:
+def export_gguf(model_name: str, path: Path, type_name: str = "Q8_0") -> None:
     model = AutoModelForCausalLM.from_pretrained(model_name, dtype="auto")
     config = model.config
     writer = gguf.GGUFWriter(path, config.model_type)
-    writer.add_tokenizer_model("none")
+    directory = Path(cached_file(model_name, "tokenizer.json")).parent
+    tokens, _, token_types = zip(*gguf.BpeVocab(directory).all_tokens(), strict=True)
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("default")  # prompts arrive as token ids, so llama.cpp only decodes
+    writer.add_token_list(tokens)
+    writer.add_token_types(token_types)
+    gguf.SpecialVocab(directory, load_merges=True).add_to_gguf(writer)
     metadata = {
         "vocab_size": config.vocab_size,
         "block_count": config.num_hidden_layers,
@@ -32,7 +39,7 @@ def export_q8(model_name: str, path: Path) -> None:
         weight = parameter.detach().float()
         if name.endswith(("q_proj.weight", "k_proj.weight")):
             weight = weight.unflatten(0, (-1, head_size))[:, rotary_order].flatten(0, 1)
-        kind = gguf.GGMLQuantizationType.Q8_0 if weight.ndim == 2 else gguf.GGMLQuantizationType.F32
+        kind = gguf.GGMLQuantizationType[type_name if weight.ndim == 2 else "F32"]
         writer.add_tensor(name_map.get_name(name, (".weight",)), gguf.quantize(weight.numpy(), kind), raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

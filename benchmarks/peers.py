@@ -74,10 +74,10 @@ class Transformers:
 
 
 def prepare_gguf_file(model_name: str) -> str:
-    from benchmarks.gguf_export import export_q8
+    from benchmarks.gguf_export import export_gguf
 
     if not (path := get_cache_path("gguf", model_name)).exists():
-        write_atomically(path, lambda temporary_path: export_q8(model_name, temporary_path))
+        write_atomically(path, lambda temporary_path: export_gguf(model_name, temporary_path))
     return str(path)
 
 

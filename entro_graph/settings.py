@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
 
 from entro_graph.errors import SettingsError
+from entro_graph.json_schema import validate_schema
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM3-3B"
 DEFAULT_MARKER = "The answer is"
@@ -19,7 +20,7 @@ strategy_names = {
 }  # fmt: skip
 
 Ablation = Literal["none", "no_adjustment", "entropy_only", "variance_only", "no_expand", "random"]
-AnswerType = Literal["auto", "number", "choice", "yes_no", "text", "open"]
+AnswerType = Literal["auto", "number", "choice", "yes_no", "text", "json", "open"]
 
 
 def _validate_strategy(name: str) -> str:
@@ -78,10 +79,22 @@ class ReasoningSettings(BaseModel):
         ge=1,
         description="Token budget of the tree; by default max_chains times 512, or 4096 for thinking and open replies.",
     )
+    max_chain_tokens: int | None = Field(
+        default=None, ge=1, description="Upper bound on a chain's tokens, though there is always room for an answer."
+    )
     max_time: float | None = Field(default=None, gt=0, description="Seconds after which answers are forced.")
     answer_type: AnswerType = Field(default="auto", description="The kind of answer; auto picks it from the question.")
     choices: Annotated[list[str] | dict[str, str], AfterValidator(_validate_choices)] | None = Field(
         default=None, description="The labels to choose from, or a mapping from label to description."
+    )
+    answer_schema: Annotated[dict[str, JsonValue], AfterValidator(validate_schema)] | None = Field(
+        default=None, description="A JSON Schema; the answer is then a JSON value that matches it."
+    )
+    answer_instruction: str | None = Field(
+        default=None, description="Replaces the built-in instructions; {marker} stands for the answer marker."
+    )
+    stop: list[Annotated[str, Field(min_length=1)]] = Field(
+        default_factory=list, max_length=64, description="An open reply ends before the first of these strings."
     )
     min_confidence: float = Field(default=0.0, ge=0, le=1, description="Below this, the status is low_confidence.")
     answer_marker: str = Field(
@@ -106,6 +119,8 @@ class ReasoningSettings(BaseModel):
             raise ValueError(f"expand_rate={self.expand_rate} and stop_rate={self.stop_rate} add up to more than 1")
         if self.choices and self.answer_type not in ("auto", "choice"):
             raise ValueError(f"choices needs answer_type 'auto' or 'choice', not {self.answer_type!r}")
+        if self.answer_schema is not None and (self.choices or self.answer_type not in ("auto", "json")):
+            raise ValueError("answer_schema needs answer_type 'auto' or 'json', and no choices")
         return self
 
     def override(self, **values: Any) -> ReasoningSettings:
@@ -154,12 +169,15 @@ def parse_strategy(text: str) -> dict[str, Any]:
     return parse_model(ReasoningSettings, values).model_dump(exclude_unset=True)
 
 
+def parse_settings(settings: BaseModel | Mapping[str, Any] | None) -> dict[str, Any]:
+    """Return the fields that `settings` sets."""
+    return settings.model_dump(exclude_unset=True) if isinstance(settings, BaseModel) else dict(settings or {})
+
+
 def parse_model[Model: BaseModel](model_type: type[Model], values: BaseModel | Mapping[str, Any]) -> Model:
     """Validate `values`, and report the failures as one `SettingsError`."""
     try:
-        return model_type.model_validate(
-            values.model_dump(exclude_unset=True) if isinstance(values, BaseModel) else values
-        )
+        return model_type.model_validate(parse_settings(values) if isinstance(values, BaseModel) else values)
     except ValidationError as error:
         messages = []
         for detail in error.errors():

@@ -99,7 +99,7 @@ class ScriptedDecoder:
             if allowed_ids and token_id not in allowed_ids:
                 token_id = 0 if 0 in allowed_ids else allowed_ids[-1]
             logit = self._get_logit(self.tokenizer.decode([token_id]))
-            step.add_token(ScoredToken(token_id, logit, -1 / (2 + logit) if logit > 0 else -0.5, 0.5))
+            step.add_token(ScoredToken(token_id, logit, -1 / (2 + max(logit, 0)), 0.5, -3 - max(logit, 0)))
         return step.build_output()
 
     def _get_continuation(self, request: StepRequest, reply_indices: dict[int, int]) -> str:

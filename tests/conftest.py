@@ -7,6 +7,8 @@ os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported, which torc
 from entro_graph import load_model
 from tests.helpers import SMALL_MODEL, create_tiny_model, get_tokenizer
 
+pytest_plugins = ["tests.services"]
+
 
 @pytest.fixture(scope="session", autouse=True)
 def isolate_disk_cache(tmp_path_factory):

@@ -1,5 +1,6 @@
 """Tiny random models, scripted graphs and checks that several test modules share."""
 
+import multiprocessing
 import time
 import uuid
 from functools import cache
@@ -85,11 +86,11 @@ def decode_steps(model, requests):
         model.decoder.release_run(run_id)
 
 
-def wait_until(condition, timeout=10):
+def wait_until(condition, timeout=10, interval=0.005):
     deadline = time.monotonic() + timeout
     while not condition():
         assert time.monotonic() < deadline, f"The condition was not met within {timeout} s."
-        time.sleep(0.005)
+        time.sleep(interval)
 
 
 def assert_no_page_leak(model):
@@ -107,3 +108,10 @@ def compute_max_logit_error(plain_model, trace):
         actual = torch.tensor([logit for step in path for logit in step["token_logits"]])
         errors.append(float((logits[range(len(reply)), reply] - actual).abs().max()))
     return max(errors)
+
+
+def get_process_context():
+    """Start processes from one that has imported the package, since importing takes seconds."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["tests.helpers", "entro_graph.graph.builder", "entro_graph.decoding.loading"])
+    return context

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -21,6 +22,7 @@ def ask_question(
     question: Annotated[str, typer.Argument(help="The question, or - to read it from stdin.")],
     options: RunOptions,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result and its trace as JSON.")] = False,
+    html_file: Annotated[Path | None, typer.Option(help="Also write the tree as an HTML page.")] = None,
 ) -> None:
     """Answer one question, showing the tree as it grows."""
     if question == "-":
@@ -30,6 +32,8 @@ def ask_question(
             raise InputError(f"stdin is not UTF-8 text: {error}") from error
     if not question.strip():
         raise InputError("The question is empty. Pass it as an argument, or pass - and write it to stdin.")
+    if html_file and (html_file.is_dir() or not html_file.parent.is_dir()):
+        raise InputError(f"--html-file {html_file} is not a file in an existing directory.")
     progress_console = Console(stderr=True)
     with progress_console.status("Loading the model"):
         graph = options.create_graph()
@@ -38,6 +42,10 @@ def ask_question(
         print(json.dumps(result))
     else:
         Console().print(render_result(result), soft_wrap=True)
+    if html_file:
+        from entro_graph.rendering.html import TreePage
+
+        TreePage(result).write(html_file)
 
 
 def _stream_tree(graph: ReasoningGraph, question: str, console: Console) -> dict[str, Any]:

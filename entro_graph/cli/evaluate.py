@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 from entro_graph.cli.options import RunOptions, add_run_options
+from entro_graph.cli.progress import show_progress
 from entro_graph.rendering.summary import render_summary
 from entro_graph.settings import parse_strategy
 
@@ -17,12 +17,13 @@ def evaluate_dataset(
     data: Annotated[str, typer.Argument(help="A CSV, JSON or JSONL file, or gsm8k, svamp, strategyqa or csqa.")],
     output_directory: Annotated[Path, typer.Option(help="Receives the results; a rerun resumes.")],
     options: RunOptions,
-    strategy: Annotated[list[str] | None, typer.Option(help="NAME or NAME@CHAINS; repeat it to compare.")] = None,
+    strategy: Annotated[list[str] | None, typer.Option(help="NAME[@CHAINS][:SETTING=VALUE,...]; repeat it.")] = None,
     offset: Annotated[int, typer.Option(min=0, help="Skip this many questions.")] = 0,
     limit: Annotated[int | None, typer.Option(min=1, help="Run at most this many questions.")] = None,
     concurrency: Annotated[
         int, typer.Option(min=1, help="Questions at a time; above 1, seconds are not recorded.")
     ] = 1,
+    live: Annotated[bool, typer.Option("--live", help="Replay no stored samples, so that all are timed.")] = False,
 ) -> None:
     """Compare strategies on labelled questions."""
     strategies = strategy or list(dict.fromkeys(["cot", options.settings.strategy]))
@@ -33,9 +34,7 @@ def evaluate_dataset(
     from entro_graph.evaluation.runner import evaluate_strategies
 
     examples, graph = read_dataset(data), options.create_graph()
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=True, speed_estimate_period=3600) as progress:
-        task = progress.add_task("Answering", total=None)
+    with show_progress() as report_progress:
         summary = evaluate_strategies(
             graph,
             examples,
@@ -44,6 +43,7 @@ def evaluate_dataset(
             offset=offset,
             limit=limit,
             concurrency=concurrency,
-            report_progress=lambda finished, total: progress.update(task, completed=finished, total=total),
+            should_replay=not live,
+            report_progress=report_progress,
         )
     Console().print(render_summary(summary))

@@ -7,7 +7,9 @@ import sys
 import typer
 
 from entro_graph.cli.ask import ask_question
+from entro_graph.cli.batch import answer_batch
 from entro_graph.cli.evaluate import evaluate_dataset
+from entro_graph.cli.render import render_tree
 from entro_graph.errors import DecoderError, EntroGraphError
 from entro_graph.rendering.terminal import escape_controls
 
@@ -16,6 +18,8 @@ _INTERRUPTED_STATUS = 130
 # Plain help, since Typer's Rich formatting is slow to import.
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command("ask")(ask_question)
+app.command("render")(render_tree)
+app.command("batch")(answer_batch)
 app.command("eval")(evaluate_dataset)
 
 

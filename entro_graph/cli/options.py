@@ -23,17 +23,21 @@ _MODEL_OPTIONS: dict[str, tuple[Any, Any, str]] = {
     "device": (str, "auto", "auto, cpu, cuda, cuda:N or mps."),
     "dtype": (Dtype, "auto", "auto picks the fastest for the device."),
     "quantization": (Quantization, "auto", "auto picks int8 on a CPU if the model passes the parity check."),
+    "base_url": (str | None, None, "Decode on this vLLM or llama.cpp server; set ENTRO_GRAPH_API_KEY for its key."),
     "trust_remote_code": (bool, False, "Run code from the model's repository."),
 }
 # Fields whose type the command line cannot express.
 _OPTION_TYPES: dict[str, Any] = {
     "choices": list[str],
+    "stop": list[str],
     "chat_template_kwargs": str,
+    "answer_schema": str,
     "prompt_date": str,
     "answer_type": AnswerType,
     "ablation": Ablation,
 }
-_HELP_SUFFIXES = {"choices": " Repeat the option, or give JSON.", "chat_template_kwargs": " A JSON object."}
+_JSON_OPTIONS = ("chat_template_kwargs", "answer_schema")
+_HELP_SUFFIXES = {"choices": " Repeat the option, or give JSON."} | dict.fromkeys(_JSON_OPTIONS, " A JSON object.")
 
 
 @dataclass(frozen=True)
@@ -105,7 +109,7 @@ def _parse_option(name: str, value: Any) -> Any:
         if not value[0].startswith(("[", "{")):
             return [label.strip() for label in value[0].split(",")]  # a single label would be no choice
         value = value[0]
-    elif name != "chat_template_kwargs":
+    elif name not in _JSON_OPTIONS:
         return value
     try:
         return json.loads(value)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
 from transformers.utils.hub import cached_file
 from transformers.utils.peft_utils import find_adapter_config_file
@@ -15,6 +15,7 @@ from transformers.utils.peft_utils import find_adapter_config_file
 from entro_graph.errors import ModelLoadError
 
 _WEIGHT_SUFFIXES = (".safetensors", ".bin")
+_DEFAULT_CONTEXT_LENGTH = 32768
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class Checkpoint:
             config = AutoConfig.from_pretrained(self.name, trust_remote_code=self.trust_remote_code)
         validate_causal_config(config, self.name)
         return config
+
+    def load_generation_config(self) -> Any:
+        with self._explain_errors():
+            return GenerationConfig.from_pretrained(self.name) if self._find_file("generation_config.json") else None
 
     def load_tokenizer(self) -> Any:
         with self._explain_errors():
@@ -69,6 +74,15 @@ class Checkpoint:
             else:
                 remedy = "Check the hub name or directory, and run `hf auth login` if the model is private or gated."
             raise ModelLoadError(f"Cannot load the model {self.name!r}. {remedy} Cause: {cause}") from error
+
+
+def get_eos_token_ids(config: Any, generation_config: Any) -> list[int | None]:
+    values = [getattr(source, "eos_token_id", None) for source in (config.get_text_config(), generation_config)]
+    return [token_id for value in values for token_id in (value if isinstance(value, list) else [value])]
+
+
+def get_context_length(config: Any) -> int:
+    return getattr(config.get_text_config(), "max_position_embeddings", None) or _DEFAULT_CONTEXT_LENGTH
 
 
 def validate_causal_config(config: Any, name: str) -> None:

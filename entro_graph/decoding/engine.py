@@ -4,7 +4,6 @@ import atexit
 import threading
 import time
 import weakref
-from collections import OrderedDict
 from collections.abc import Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
@@ -15,15 +14,13 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from entro_graph.decoding.protocol import StepOutput, StepRequest, Tokenizer
+from entro_graph.decoding.admission import CLOSED_MESSAGE, Admission
+from entro_graph.decoding.protocol import StepOutput, StepRequest, Tokenizer, validate_request
 from entro_graph.decoding.sampling import Sampler, SamplingRow
 from entro_graph.decoding.sequence import TokenSequence, group_equal_sequences
-from entro_graph.errors import DecoderError, OverloadedError
+from entro_graph.errors import DecoderError
 
-MAX_WAITING_REQUESTS = 16384
-_CLOSED_MESSAGE = "The model is closed. Call load_model again."
 _MAX_DRAFT_LENGTH = 4
-_RELEASED_RUN_HISTORY = 4096
 _IDLE_TIMEOUT_SECONDS = 1.0  # an idle worker exits, so that an unreferenced model can be freed
 
 
@@ -31,6 +28,7 @@ class Backend(Protocol):
     """Owns the model and the KV cache. Only the worker thread calls it."""
 
     context_length: int
+    vocabulary_size: int
     draft_row_limit: int  # a pass with this many rows costs about as much as a pass with one
     prefetch_row_limit: int  # beyond this many rows, a pass costs in proportion to its rows
 
@@ -58,11 +56,8 @@ class LocalDecoder:
         self._tokenizer = tokenizer
         self._sampler = Sampler()
         self._commands: SimpleQueue[_Submission | str] = SimpleQueue()  # a string releases that run
-        self._lock = threading.RLock()  # reentrant, since a signal handler or finalizer may release a run
+        self._admission = Admission()
         self._worker: threading.Thread | None = None
-        self._is_closed = False
-        self._waiting_count = 0
-        self._released_runs: OrderedDict[str, None] = OrderedDict()
         # The worker alone reads the following.
         self._submissions: list[_Submission] = []
         self._paused: dict[str, list[TokenSequence]] = {}
@@ -72,28 +67,21 @@ class LocalDecoder:
         self, requests: Sequence[StepRequest], *, run_id: str, deadline: float | None
     ) -> Future[list[StepOutput]]:
         for request in requests:
-            _validate_request(request, self.backend.context_length)
+            validate_request(request, self.backend.context_length, self.backend.vocabulary_size)
         submission = _Submission(run_id, requests, deadline)
-        with self._lock:
-            if self._is_closed:
-                raise DecoderError(_CLOSED_MESSAGE)
-            if self._waiting_count + len(requests) > MAX_WAITING_REQUESTS:
-                raise OverloadedError(
-                    f"The decoder has {self._waiting_count} chains waiting, and its limit is "
-                    f"{MAX_WAITING_REQUESTS}. Retry later, or lower the concurrency."
-                )
-            self._waiting_count += len(requests)
+        with self._admission.lock:
+            self._admission.admit_requests(len(requests))
             self._send_command(submission)
         return submission.future
 
     def release_run(self, run_id: str) -> None:
-        with self._lock:
-            if not self._is_closed:
+        with self._admission.lock:
+            if not self._admission.is_closed:
                 self._send_command(run_id)
 
     def close(self) -> None:
-        with self._lock:
-            self._is_closed = True
+        with self._admission.lock:
+            self._admission.is_closed = True
             self._send_command("")
             worker = self._worker
         if worker and worker is not threading.current_thread():
@@ -124,15 +112,15 @@ class LocalDecoder:
         """Apply the queued commands, and return whether the worker keeps running."""
         with suppress(Empty):
             while True:
-                should_wait = not self._submissions and not self._is_closed
+                should_wait = not self._submissions and not self._admission.is_closed
                 command = self._commands.get(should_wait, _IDLE_TIMEOUT_SECONDS)
                 if isinstance(command, str):
                     self._cancel_run(command)
                 else:
                     self._start_submission(command)
-        with self._lock:
-            if self._is_closed:
-                self._fail_submissions(DecoderError(_CLOSED_MESSAGE))
+        with self._admission.lock:
+            if self._admission.is_closed:
+                self._fail_submissions(DecoderError(CLOSED_MESSAGE))
                 for run_id in list(self._paused):
                     self._cancel_run(run_id)
             if self._submissions or not self._commands.empty():
@@ -142,7 +130,7 @@ class LocalDecoder:
 
     def _start_submission(self, submission: _Submission) -> None:
         self._submissions.append(submission)
-        if submission.run_id in self._released_runs:
+        if self._admission.is_released(submission.run_id):
             self._cancel_run(submission.run_id)
             return
         paused = {id(sequence): sequence for sequence in self._paused.pop(submission.run_id, [])}
@@ -156,9 +144,7 @@ class LocalDecoder:
             self.backend.release_sequence(sequence)
 
     def _cancel_run(self, run_id: str) -> None:
-        self._released_runs[run_id] = None
-        if len(self._released_runs) > _RELEASED_RUN_HISTORY:
-            self._released_runs.popitem(last=False)
+        self._admission.mark_released(run_id)
         for submission in [submission for submission in self._submissions if submission.run_id == run_id]:
             self._finish_submission(submission, None)
         for sequence in self._paused.pop(run_id, []):
@@ -182,8 +168,7 @@ class LocalDecoder:
     def _finish_submission(self, submission: _Submission, result: list[StepOutput] | BaseException | None) -> None:
         """Resolve the future with `result`, or cancel it if `result` is None."""
         self._submissions.remove(submission)
-        with self._lock:
-            self._waiting_count -= len(submission.requests)
+        self._admission.finish_requests(len(submission.requests))
         for sequence in submission.sequences:
             if isinstance(result, list) and sequence.step.request.may_continue:
                 self._paused.setdefault(submission.run_id, []).append(sequence)
@@ -239,16 +224,6 @@ class LocalDecoder:
         for submission in list(self._submissions) if errors else ():
             if failed := errors.keys() & set(submission.sequences):
                 self._finish_submission(submission, errors[failed.pop()])
-
-
-def _validate_request(request: StepRequest, context_length: int) -> None:
-    if not request.token_ids or not len(request.forced_token_ids) <= request.max_new_tokens > 0:
-        raise DecoderError("A request needs token_ids, and a positive max_new_tokens that covers forced_token_ids.")
-    if len(request.token_ids) + request.max_new_tokens > context_length:
-        raise DecoderError(
-            f"{len(request.token_ids)} tokens and max_new_tokens={request.max_new_tokens} exceed "
-            f"the context length of {context_length}."
-        )
 
 
 def _create_sampling_rows(sequence: TokenSequence) -> list[SamplingRow]:

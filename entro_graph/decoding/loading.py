@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from entro_graph.decoding.checkpoint import Checkpoint, validate_causal_config
+from entro_graph.decoding.checkpoint import Checkpoint, get_context_length, get_eos_token_ids, validate_causal_config
 from entro_graph.decoding.disk_cache import describe_machine, get_cache_path, read_or_compute_json
 from entro_graph.decoding.engine import LocalDecoder
 from entro_graph.decoding.paged.cpu_kernels import FLOAT_KERNELS, INT8_KERNELS, Kernel, select_kernel
@@ -29,7 +29,6 @@ type ParityCheck = Callable[[LoadedModel, LoadedModel], dict[str, Any]]
 """Compares a quantized model with the unquantized one, and returns figures with a boolean `passed`."""
 
 _MIN_AUTO_INT8_PARAMETERS = 500_000_000  # smaller models are fast enough, and quantize badly
-_DEFAULT_CONTEXT_LENGTH = 32768
 _logger = logging.getLogger(__name__)
 
 
@@ -103,13 +102,8 @@ def _resolve_dtype(name: str, device: torch.device) -> torch.dtype | str:
 
 
 def _assemble_model(name: str, model: Any, tokenizer: Any, options: LoadOptions, dtype: torch.dtype) -> LoadedModel:
-    config = model.config.get_text_config()
-    eos_values = [
-        getattr(source, "eos_token_id", None) for source in (config, getattr(model, "generation_config", None))
-    ]
-    eos_ids = [token_id for value in eos_values for token_id in (value if isinstance(value, list) else [value])]
-    chat_tokenizer = ChatTokenizer(tokenizer, eos_ids)
-    context_length = getattr(config, "max_position_embeddings", None) or _DEFAULT_CONTEXT_LENGTH
+    eos_ids = get_eos_token_ids(model.config, getattr(model, "generation_config", None))
+    chat_tokenizer, context_length = ChatTokenizer(tokenizer, eos_ids), get_context_length(model.config)
     paged_backend = None
     if options.backend != "reference":
         paged_backend = create_paged_backend(model, context_length, dtype, options.kv_cache_bytes)

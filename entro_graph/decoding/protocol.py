@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any, Literal, Protocol
 
+from entro_graph.errors import DecoderError
+
 TOP_LOGPROB_COUNT = 20  # the most that inference servers return by default
 
 type StepFinishReason = Literal["stop", "eos", "length", "deadline"]
@@ -95,3 +97,16 @@ class LoadedModel:
 
     def close(self) -> None:
         self.decoder.close()
+
+
+def validate_request(request: StepRequest, context_length: int, vocabulary_size: int) -> None:
+    if not request.token_ids or not len(request.forced_token_ids) <= request.max_new_tokens > 0:
+        raise DecoderError("A request needs token_ids, and a positive max_new_tokens that covers forced_token_ids.")
+    # Inside a forward pass, this would fail every request of the batch.
+    if not all(type(token_id) is int and 0 <= token_id < vocabulary_size for token_id in {*request.token_ids}):
+        raise DecoderError(f"A request holds a token id outside the vocabulary of {vocabulary_size} tokens.")
+    if len(request.token_ids) + request.max_new_tokens > context_length:
+        raise DecoderError(
+            f"{len(request.token_ids)} tokens and max_new_tokens={request.max_new_tokens} exceed "
+            f"the context length of {context_length}."
+        )

@@ -16,6 +16,7 @@ class ReferenceBackend:
 
     def __init__(self, model: Any, context_length: int) -> None:
         self.context_length = context_length
+        self.vocabulary_size: int = model.config.get_text_config().vocab_size
         self._model = model
         self._caches: dict[TokenSequence, Any] = {}
         parameters = inspect.signature(model.forward).parameters

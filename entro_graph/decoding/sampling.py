@@ -23,7 +23,7 @@ class SamplingRow(NamedTuple):
     seed: int
     position: int
     forced_id: int | None = None
-    allowed_ids: list[int] | None = None
+    allowed_ids: Sequence[int] | None = None
 
 
 def compute_uniform(seed: int, position: int) -> float:
@@ -99,8 +99,8 @@ def _find_top_logits(blocks: Tensor, count: int) -> Tensor:
     return blocks.gather(1, block_indices[:, :, None].expand(-1, -1, _BLOCK_SIZE)).flatten(1).topk(count).values
 
 
-def _restrict_to_ids(shifted: Tensor, allowed_ids: list[int]) -> None:
-    indices = torch.tensor(allowed_ids, device=shifted.device)
+def _restrict_to_ids(shifted: Tensor, allowed_ids: Sequence[int]) -> None:
+    indices = torch.as_tensor(allowed_ids, device=shifted.device)
     allowed = shifted[indices]
     shifted.fill_(-math.inf)[indices] = allowed - allowed.max()
 

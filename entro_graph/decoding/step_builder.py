@@ -28,12 +28,17 @@ class StepBuilder:
         self._tokenizer = tokenizer
         self._reset_window(request.token_ids)
 
-    def _compute_allowed_ids(self) -> list[int] | None:
+    def _compute_allowed_ids(self) -> Sequence[int] | None:
         if self.request.constraint is None:
             return None
         sampled_tokens = self.tokens[len(self.request.forced_token_ids) :]
-        allowed_ids = self.request.constraint([token.token_id for token in sampled_tokens])
-        return None if allowed_ids is None else list(allowed_ids)
+        return self.request.constraint([token.token_id for token in sampled_tokens])
+
+    def allows_token(self, token_id: int) -> bool:
+        """Return whether `token_id` may come next."""
+        if forced_ids := self.request.forced_token_ids[len(self.tokens) :]:
+            return token_id == forced_ids[0]
+        return self.allowed_ids is None or token_id in self.allowed_ids
 
     def add_token(self, token: ScoredToken) -> None:
         request = self.request
@@ -46,7 +51,8 @@ class StepBuilder:
         criteria = request.stopping_criteria
         if is_sampled:
             self.allowed_ids = self._compute_allowed_ids()
-        if (can_stop and criteria and criteria(self.text, len(self.tokens))) or self.allowed_ids == []:
+        is_exhausted = self.allowed_ids is not None and len(self.allowed_ids) == 0
+        if (can_stop and criteria and criteria(self.text, len(self.tokens))) or is_exhausted:
             self.finish_reason = "stop"
         elif len(self.tokens) >= request.max_new_tokens:
             self.finish_reason = "length"

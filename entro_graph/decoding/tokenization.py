@@ -1,5 +1,6 @@
 """Renders conversations to token ids with a Hugging Face tokenizer."""
 
+import inspect
 import re
 import threading
 from collections.abc import Iterable, Mapping, Sequence
@@ -27,6 +28,10 @@ class ChatTokenizer:
     def encode_prompt(
         self, messages: Sequence[Mapping[str, str]], template_kwargs: Mapping[str, Any], today: date
     ) -> list[int]:
+        # These would reach the tokenizer, and could pad or truncate the prompt.
+        parameters = inspect.signature(self._tokenizer.apply_chat_template).parameters
+        if names := sorted(template_kwargs.keys() & parameters.keys() - {"tools", "documents"}):
+            raise InputError(f"chat_template_kwargs holds {names[0]!r}, which is not a template variable.")
         with self._lock:
             if not self._tokenizer.chat_template:
                 text = _render_transcript(messages)
@@ -59,6 +64,11 @@ class ChatTokenizer:
 
     def decode(self, token_ids: Sequence[int]) -> str:
         return str(self._backend.decode(list(token_ids), skip_special_tokens=False))
+
+    def export_json(self) -> str:
+        """Return the content of a tokenizer.json file, for libraries that read the vocabulary."""
+        with self._lock:
+            return str(self._backend.to_str())
 
     def _encode_plain(self, text: str) -> list[int]:
         with self._lock:

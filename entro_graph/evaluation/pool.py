@@ -12,7 +12,7 @@ from typing import Any
 
 from entro_graph.decoding.protocol import LoadedModel, StepOutput, StepRequest
 from entro_graph.decoding.step_builder import ScoredToken, StepBuilder
-from entro_graph.evaluation.json_lines import JsonLinesFile
+from entro_graph.files.json_lines import JsonLinesFile
 
 _SCORE_SCALE = 1000  # scores are stored as whole thousandths, far below the rounding of 16-bit activations
 
@@ -31,7 +31,7 @@ class SamplePool:
         step, token_count = StepBuilder(request, model.tokenizer), len(values) // len(ScoredToken._fields)
         for index in range(token_count):
             token_id, *scores = values[index::token_count]
-            if step.allowed_ids and index >= len(request.forced_token_ids) and token_id not in step.allowed_ids:
+            if not step.allows_token(token_id):
                 return None
             step.add_token(ScoredToken(token_id, *(score / _SCORE_SCALE for score in scores)))
             if step.finish_reason:

@@ -3,23 +3,25 @@
 import hashlib
 import threading
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from datetime import date
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from langchain_core.runnables import RunnableLambda
+from langchain_core.runnables import RunnableConfig
 
 from entro_graph.errors import InputError, SettingsError
 from entro_graph.evaluation.datasets import Example
 from entro_graph.evaluation.pool import PooledDecoder, SamplePool
 from entro_graph.evaluation.report import summarize_records
-from entro_graph.evaluation.store import ResultStore
+from entro_graph.files.json_lines import JsonLinesFile
+from entro_graph.files.manifest import derive_question_seed, open_manifest, write_json
 from entro_graph.graph.builder import create_reasoning_graph
 from entro_graph.graph.compiled import ReasoningGraph
 from entro_graph.reasoning.answers import create_answer_format
 from entro_graph.reasoning.strategies import get_strategy
-from entro_graph.reasoning.tree import derive_seed
+from entro_graph.rendering.html import write_report
 from entro_graph.settings import ReasoningSettings, parse_model, parse_strategy
 
 
@@ -45,43 +47,46 @@ def evaluate_strategies(
     if not indices or not overrides:
         raise InputError(f"Nothing to run: {len(overrides)} strategies, {len(examples)} questions and offset={offset}.")
     settings = {name: graph.preparer.resolve_settings(values) for name, values in overrides.items()}
-    store = ResultStore(Path(output_directory))
-    pinned = _open_directory(store, graph, examples)
-    records = {(record["strategy"], record["index"]): _drop_trace(record) for record in store.results.read_records()}
+    directory = Path(output_directory)
+    results_file, pool_file = (JsonLinesFile(directory / name) for name in ("results.jsonl", "pool.jsonl"))
+    digest = hashlib.sha256(repr([(example.question, example.expected) for example in examples]).encode()).hexdigest()
+    result_files = [results_file.path, pool_file.path, directory / "summary.json"]
+    pinned = open_manifest(directory / "manifest.json", graph, {"data": digest}, result_files, {"strategy"})
+    records = {(record["strategy"], record["index"]): _drop_trace(record) for record in results_file.read_records()}
     pending = {(name, index) for name in settings for index in indices} - {
         task for task, record in records.items() if "error" not in record
     }
     replayed_names = _select_replayed_strategies(settings, is_timed=concurrency == 1) if should_replay else []
     live_names = [name for name in settings if name not in replayed_names]
-    pool, lock, task_count = SamplePool(store.pool_file), threading.Lock(), len(settings) * len(indices)
+    pool, lock, task_count = SamplePool(pool_file), threading.Lock(), len(settings) * len(indices)
     live_graph, replay_graph = (_create_pooled_graph(graph, pool, replays) for replays in (False, True))
 
-    def answer_question(index: int) -> None:
+    def answer_question(index: int, config: RunnableConfig) -> None:
         # The order rotates, so that no timed strategy is always the one that finds the prompt cached.
         shift = index % len(live_names) if live_names else 0
         for name in [*live_names[shift:], *live_names[:shift], *replayed_names]:
             if (name, index) not in pending:
                 continue
-            # With one seed, every question would explore at the same steps.
-            seed = derive_seed(overrides[name].get("seed", pinned["seed"]), examples[index].question) >> 32
+            seed = derive_question_seed(overrides[name].get("seed", pinned["seed"]), examples[index].question)
             record = {"strategy": name, "index": index} | _answer_example(
                 live_graph if name in live_names else replay_graph,
                 examples[index],
+                config,
                 pinned | overrides[name] | {"seed": seed},
                 is_timed=concurrency == 1 and name in live_names,
             )
             with lock:
-                store.results.append_record(record)
+                results_file.append_record(record)
                 records[name, index] = _drop_trace(record)
                 pending.remove((name, index))
                 report_progress(task_count - len(pending), task_count)
 
     report_progress(task_count - len(pending), task_count)
-    run_batch = RunnableLambda(answer_question).batch_as_completed
-    for _ in graph.map_as_completed(run_batch, indices, {"max_concurrency": concurrency}):
-        pass
+    with ThreadPoolExecutor(concurrency) as executor, graph.group_calls() as config:
+        list(executor.map(partial(answer_question, config=config), indices))
     summary = summarize_records({name: [records[name, index] for index in indices] for name in settings})
-    store.write_json("summary.json", summary)
+    write_json(directory / "summary.json", summary)
+    write_report(directory / "report.html", summary, _select_records(results_file, settings, indices))
     return summary
 
 
@@ -105,45 +110,21 @@ def _create_pooled_graph(graph: ReasoningGraph, pool: SamplePool, should_replay:
     )
 
 
+def _select_records(file: JsonLinesFile, names: Container[str], indices: range) -> Iterator[dict[str, Any]]:
+    return (record for record in file.read_records() if record["strategy"] in names and record["index"] in indices)
+
+
 def _drop_trace(record: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in record.items() if key != "reasoning_trace"}
 
 
-def _open_directory(store: ResultStore, graph: ReasoningGraph, examples: Sequence[Example]) -> dict[str, Any]:
-    """Write or check the manifest, and return the settings that it pins."""
-    stored, model, settings = store.read_manifest(), graph.preparer.model, graph.preparer.settings
-    prompt_date = settings.prompt_date or (stored["settings"]["prompt_date"] if stored else date.today())
-    pinned = {"seed": settings.seed or 0, "prompt_date": str(prompt_date)}
-    manifest: dict[str, Any] = {
-        "model": model.name,
-        "dtype": model.dtype,
-        "quantization": model.quantization,
-        "data": hashlib.sha256(
-            repr([(example.question, example.expected) for example in examples]).encode()
-        ).hexdigest(),
-        "settings": settings.model_dump(mode="json", exclude={"strategy"}) | pinned,
-    }
-    if stored is None:
-        store.write_json("manifest.json", manifest)
-        return pinned
-    # Parsing fills in the defaults of settings that the stored manifest predates.
-    stored_settings = parse_model(ReasoningSettings, stored["settings"]).model_dump(mode="json")
-    differences = [name for name, value in manifest.items() if name != "settings" and stored[name] != value]
-    differences += [name for name, value in manifest["settings"].items() if stored_settings[name] != value]
-    if differences:
-        raise InputError(
-            f"{store.directory} holds results with another {', '.join(differences)}. Use another output directory."
-        )
-    return pinned
-
-
 def _answer_example(
-    graph: ReasoningGraph, example: Example, context: dict[str, Any], *, is_timed: bool
+    graph: ReasoningGraph, example: Example, config: RunnableConfig, context: dict[str, Any], *, is_timed: bool
 ) -> dict[str, Any]:
     if graph.preparer.settings.answer_type == "auto" and not graph.preparer.settings.choices:
         context = {"answer_type": example.answer_type} | context
     try:
-        result = graph.invoke({"question": example.question}, context=context)
+        result = graph.invoke({"question": example.question}, config, context=context)
     except SettingsError:
         raise  # it would recur on every question
     except (InputError, RuntimeError) as error:

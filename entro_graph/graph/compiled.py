@@ -1,10 +1,8 @@
 """The compiled graph: it ties each call to a decoder run, and lifts LangChain's recursion and thread limits."""
 
-import sys
 import uuid
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from contextlib import aclosing
-from functools import partial
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import aclosing, contextmanager
 from typing import Any, cast, override
 
 from langchain_core.runnables import RunnableConfig
@@ -16,6 +14,7 @@ from pydantic import BaseModel
 from entro_graph.errors import SettingsError
 from entro_graph.graph.cancellation import RunGroup
 from entro_graph.graph.inputs import validate_input
+from entro_graph.graph.parent import trim_history
 from entro_graph.graph.preparation import RunPreparer
 from entro_graph.graph.state import ReasoningContext
 from entro_graph.settings import parse_model
@@ -23,6 +22,7 @@ from entro_graph.settings import parse_model
 RUN_ID_KEY = "__entro_graph_run_id"
 _GROUP_KEY = "__entro_graph_run_group"
 _BATCH_CONCURRENCY = 64
+_RECURSION_LIMIT = 10**9  # LangGraph's server stores it in 32 bits
 
 type _Configs = RunnableConfig | Sequence[RunnableConfig] | None
 
@@ -31,6 +31,14 @@ class ReasoningGraph(CompiledStateGraph[Any, Any, Any, Any]):
     def __init__(self, *, preparer: RunPreparer, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.preparer = preparer
+
+    @override
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return trim_history(super().invoke(input, config, **kwargs), config)
+
+    @override
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return trim_history(await super().ainvoke(input, config, **kwargs), config)
 
     @override
     def stream(
@@ -63,16 +71,20 @@ class ReasoningGraph(CompiledStateGraph[Any, Any, Any, Any]):
         with group.cancel_on_interrupt():
             return super().batch(inputs, _configure_batch(config, len(inputs), group), **kwargs)
 
+    @contextmanager
+    def group_calls(self) -> Iterator[RunnableConfig]:
+        """Yield a config for calls from other threads. Leaving the block cancels their decoding, later calls too."""
+        group = RunGroup(self.preparer.model.decoder)
+        try:
+            yield {"configurable": {_GROUP_KEY: group}}
+        finally:
+            group.release_runs()
+
     @override
     def batch_as_completed(self, inputs: Sequence[Any], config: _Configs = None, **kwargs: Any) -> Iterator[Any]:
-        return self.map_as_completed(partial(super().batch_as_completed, **kwargs), inputs, config)
-
-    def map_as_completed(
-        self, run_batch: Callable[..., Iterator[Any]], inputs: Sequence[Any], config: _Configs
-    ) -> Iterator[Any]:
-        """Run a `batch_as_completed` whose items call this graph, and stop their decoding if it is interrupted."""
         group = RunGroup(self.preparer.model.decoder)
-        return group.iterate_chunks(run_batch(inputs, _configure_batch(config, len(inputs), group)))
+        configs = _configure_batch(config, len(inputs), group)
+        return group.iterate_chunks(super().batch_as_completed(inputs, configs, **kwargs))
 
     @override
     async def abatch(self, inputs: list[Any], config: _Configs = None, **kwargs: Any) -> list[Any]:
@@ -84,12 +96,11 @@ class ReasoningGraph(CompiledStateGraph[Any, Any, Any, Any]):
             raise SettingsError(f"context must be a dict or ReasoningSettings, not {type(context).__name__}.")
         parsed = None if context is None else parse_model(ReasoningContext, context)
         if values is not None and not isinstance(values, Command):
-            message_text = validate_input(values)
-            if self.checkpointer:  # a stored message that can never fit would fail every later call on the thread
-                self.preparer.validate_prompt_length(len(self.preparer.model.tokenizer.encode(message_text)))
-            self.preparer.resolve_settings(
-                parsed.model_dump(exclude_none=True) if parsed else {}, values.get("choices")
-            )
+            messages = validate_input(values)
+            overrides = parsed.model_dump(exclude_none=True) if parsed else {}
+            self.preparer.resolve_settings(overrides, values.get("choices"))
+            if self.checkpointer and messages:
+                self.preparer.validate_messages(messages, overrides)
         return parsed
 
 
@@ -100,7 +111,7 @@ def _add_configurable(config: RunnableConfig, key: str, value: object) -> Runnab
 
 
 def _configure_run(config: RunnableConfig | None, run_id: str) -> RunnableConfig:
-    return {**_add_configurable(config or {}, RUN_ID_KEY, run_id), "recursion_limit": sys.maxsize}
+    return {**_add_configurable(config or {}, RUN_ID_KEY, run_id), "recursion_limit": _RECURSION_LIMIT}
 
 
 def _configure_batch(configs: _Configs, length: int, group: RunGroup | None = None) -> list[RunnableConfig]:

@@ -33,15 +33,14 @@ def parse_messages(value: Any) -> list[BaseMessage]:
         raise InputError(f"messages is not a list of chat messages: {str(error).partition('\n')[0]}") from error
 
 
-def validate_input(values: Any) -> str:
-    """Reject a malformed input before a checkpointer stores it, and return the text of its messages."""
+def validate_input(values: Any) -> list[BaseMessage]:
+    """Reject a malformed input before a checkpointer stores it, and return its messages."""
     if not isinstance(values, Mapping):
         raise InputError(f'The input must be a dict such as {{"question": "..."}}, not {type(values).__name__}.')
     if not isinstance(values.get("question"), str | None):
         raise InputError(f"question must be a string, not {type(values['question']).__name__}.")
     messages = parse_messages(values.get("messages") or [])
-    message_text = "\n".join(map(_get_message_text, messages))
-    texts = [values.get("question") or "", message_text]
+    texts = [values.get("question") or "", *map(_get_message_text, messages)]
     texts += [text for document in parse_documents(values.get("documents")) or () for text in document.values()]
     if not (values.get("question") or "").strip() and not messages:
         raise InputError(f'The question is empty. Pass "question" or "messages"; the input has the keys {[*values]}.')
@@ -57,7 +56,7 @@ def validate_input(values: Any) -> str:
         raise InputError(
             "The input holds bytes that are not valid Unicode. Decode it with the right encoding."
         ) from error
-    return message_text
+    return messages
 
 
 def resolve_turns(question: str | None, messages: Sequence[BaseMessage]) -> tuple[str, list[dict[str, str]]]:

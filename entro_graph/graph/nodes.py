@@ -17,14 +17,15 @@ from entro_graph.decoding.protocol import StepOutput
 from entro_graph.errors import StateError
 from entro_graph.graph.compiled import RUN_ID_KEY
 from entro_graph.graph.inputs import compute_digest
+from entro_graph.graph.limits import enforce_limits
 from entro_graph.graph.preparation import RunPreparer
 from entro_graph.graph.requests import StepTranslator
-from entro_graph.graph.state import Progress, ReasoningContext, ReasoningState, read_tree
+from entro_graph.graph.state import Progress, ReasoningContext, ReasoningState, merge_steps, read_tree
 from entro_graph.reasoning.answers import create_answer_format
 from entro_graph.reasoning.planning import find_unscored_steps, plan_iteration
-from entro_graph.reasoning.text import get_visible_reply
+from entro_graph.reasoning.text import get_open_reply
 from entro_graph.reasoning.trace import create_result
-from entro_graph.reasoning.tree import Action, Step
+from entro_graph.reasoning.tree import Action, Step, Tree
 from entro_graph.schema import SCHEMA_VERSION
 
 _STEP_EVENT_FIELDS = ("id", "parent_id", "phase", "text", "entropy", "entropy_variance", "mean_logprob", "answer")
@@ -61,14 +62,19 @@ class _Iteration:
             if "token_ids" not in step:  # a score adds no step
                 write_event({"event": "step", **{name: fields[name] for name in _STEP_EVENT_FIELDS if name in fields}})
         progress = self.state["progress"]
-        return {
-            "steps": updates,
-            "progress": Progress(
-                elapsed_seconds=progress["elapsed_seconds"] + time.monotonic() - self.start_time,
-                decoded_tokens=progress["decoded_tokens"] + sum(output.decoded_token_count for output in outputs),
-                step_count=len(self.state["steps"]),
-            ),
+        progress = Progress(
+            elapsed_seconds=progress["elapsed_seconds"] + time.monotonic() - self.start_time,
+            decoded_tokens=progress["decoded_tokens"] + sum(output.decoded_token_count for output in outputs),
+            step_count=len(self.state["steps"]),
+        )
+        tree = Tree(
+            merge_steps(self.state["steps"], [updates]), self.state["run"]["budget"], progress["elapsed_seconds"]
+        )
+        planned_actions = {
+            chain.step_id: {"action": chain.node, "text": tree.steps[chain.step_id]["text"]}
+            for chain in plan_iteration(tree, self.translator.settings).chains
         }
+        return {"steps": updates, "progress": progress, "planned_actions": planned_actions}
 
 
 class ReasoningNodes:
@@ -129,8 +135,9 @@ class ReasoningNodes:
             },
         }
         last_step = tree.steps.get(trace["winning_step_id"]) or tree.leaves[0]
+        stop = () if translator.answer_format else translator.settings.stop
         message = AIMessage(
-            (get_visible_reply(run["opening"] + tree.get_text(last_step)) or "").strip(),
+            get_open_reply(run["opening"] + tree.get_text(last_step), stop),
             id=str(uuid.uuid4()),
             response_metadata={
                 "model_name": run["model"],
@@ -153,6 +160,7 @@ class ReasoningNodes:
         answer_format = create_answer_format(
             settings, run["question"], run["has_documents"], self._preparer.answer_extractor
         )
+        settings = self._preparer.limits.apply(settings)
         return StepTranslator(run, tree, settings, answer_format, self._model.tokenizer)
 
     def _submit_steps(self, state: ReasoningState, config: RunnableConfig) -> _Iteration:
@@ -161,9 +169,10 @@ class ReasoningNodes:
         tree, max_time = translator.tree, translator.settings.max_time
         steps = [leaf for leaf in tree.leaves if "token_ids" not in leaf]
         steps = steps or find_unscored_steps(tree, translator.settings)
+        enforce_limits(self._preparer.limits, tree, steps)
         future = self._model.decoder.submit_steps(
             [translator.create_request(step) for step in steps],
             run_id=config["configurable"][RUN_ID_KEY],
-            deadline=start_time + max_time - tree.elapsed_seconds if max_time else None,
+            deadline=start_time + max_time - max(tree.elapsed_seconds, 0) if max_time else None,
         )
         return _Iteration(state, translator, steps, start_time, future)

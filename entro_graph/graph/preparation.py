@@ -3,15 +3,19 @@
 import secrets
 from dataclasses import dataclass
 from datetime import date
-from typing import Any
+from typing import Any, cast
+
+from langchain_core.messages import HumanMessage
 
 from entro_graph.decoding.protocol import LoadedModel
-from entro_graph.errors import SettingsError
+from entro_graph.errors import InputError, SettingsError
 from entro_graph.graph.inputs import PromptTooLongError, parse_documents, resolve_turns
+from entro_graph.graph.json_constraint import create_json_constraint
 from entro_graph.graph.requests import count_value_tokens
 from entro_graph.graph.state import ReasoningState, Run
 from entro_graph.reasoning.answers import AnswerExtractor, create_answer_format
 from entro_graph.reasoning.answers.detection import detect_answer_type
+from entro_graph.reasoning.answers.json_values import JsonFormat
 from entro_graph.reasoning.planning import plan_first_iteration
 from entro_graph.reasoning.prompts import create_prompt
 from entro_graph.reasoning.segmentation import MIN_STEP_TOKENS
@@ -44,13 +48,23 @@ class RunPreparer:
             )
         return settings
 
-    def validate_prompt_length(self, prompt_tokens: int, reply_tokens: int = MIN_STEP_TOKENS) -> None:
+    def _validate_prompt_length(self, prompt_tokens: int, reply_tokens: int) -> None:
         if prompt_tokens + reply_tokens > self.model.context_length:
             raise PromptTooLongError(
                 f"The prompt has {prompt_tokens} tokens and a reply needs {reply_tokens} more, but the context window "
                 f"holds {self.model.context_length}. Shorten the question or documents, remove earlier messages, "
                 "or raise kv_cache_bytes if the model supports more."
             )
+
+    def validate_messages(self, messages: list[Any], overrides: dict[str, Any]) -> None:
+        """Raise if `messages` cannot fit even with no history: once stored, they would fail every later call."""
+        try:
+            turns = messages if isinstance(messages[-1], HumanMessage) else [*messages, HumanMessage("?")]
+            self.prepare_run(cast("ReasoningState", {"messages": turns}), overrides)
+        except PromptTooLongError:
+            raise
+        except InputError:
+            pass  # the thread's history may complete them
 
     def prepare_run(self, state: ReasoningState, overrides: dict[str, Any]) -> tuple[Run, list[Step]]:
         question, turns = resolve_turns(state.get("question"), state.get("messages", []))
@@ -65,6 +79,7 @@ class RunPreparer:
             answer_format,
             settings.system_prompt,
             reasoning_instruction=get_strategy(settings).get_instruction(settings),
+            answer_instruction=settings.answer_instruction,
             is_thinking=requests_thinking,
         )
         prompt_ids = tokenizer.encode_prompt(
@@ -76,8 +91,13 @@ class RunPreparer:
         is_thinking = bool(opening or requests_thinking) and not prompt_end.endswith(THINKING_END)
         settings = self._fill_budgets(settings, is_thinking)
         value_tokens = count_value_tokens(answer_format, tokenizer) if answer_format else 0
-        self.validate_prompt_length(len(prompt_ids), value_tokens + MIN_STEP_TOKENS)
+        self._validate_prompt_length(len(prompt_ids), value_tokens + MIN_STEP_TOKENS)
         chain_tokens = self.model.context_length - len(prompt_ids)
+        chain_tokens = min(chain_tokens, max(settings.max_chain_tokens or chain_tokens, value_tokens + MIN_STEP_TOKENS))
+        if isinstance(answer_format, JsonFormat):
+            create_json_constraint(answer_format.schema, tokenizer)  # fails before any decoding
+            share = min(chain_tokens, (settings.max_total_tokens or 0) // settings.max_chains)
+            value_tokens = max(value_tokens, share // 3)
         budget, first_steps = plan_first_iteration(settings, chain_tokens, value_tokens)
         run = Run(
             schema_version=SCHEMA_VERSION,
@@ -95,6 +115,8 @@ class RunPreparer:
         answer_type = settings.answer_type
         if settings.choices:
             answer_type = "choice"
+        elif settings.answer_schema is not None:
+            answer_type = "json"
         elif answer_type == "auto":
             answer_type = "text" if self.answer_extractor else detect_answer_type(question)
             if answer_type == "open" and settings.answer_marker != DEFAULT_MARKER:
@@ -107,6 +129,7 @@ class RunPreparer:
         )
 
     def _fill_budgets(self, settings: ReasoningSettings, is_thinking: bool) -> ReasoningSettings:
-        per_chain = _TOKENS_PER_LONG_CHAIN if is_thinking or settings.answer_type == "open" else _TOKENS_PER_CHAIN
+        is_long = is_thinking or settings.answer_type in ("open", "json")
+        per_chain = max(_TOKENS_PER_LONG_CHAIN if is_long else _TOKENS_PER_CHAIN, settings.max_chain_tokens or 0)
         defaults = {"max_total_tokens": per_chain * self.limits.apply(settings).max_chains}
         return self.limits.apply(settings, defaults | ({"max_depth": _THINKING_DEPTH} if is_thinking else {}))

@@ -6,14 +6,16 @@ from typing import Any
 
 from entro_graph.decoding.protocol import SamplingParameters, StepOutput, StepRequest, TokenConstraint, Tokenizer
 from entro_graph.graph.constraints import create_number_constraint, create_value_constraint
+from entro_graph.graph.json_constraint import create_json_constraint
 from entro_graph.graph.state import Run
 from entro_graph.reasoning.answers import UNKNOWN, AnswerFormat
+from entro_graph.reasoning.answers.json_values import JsonFormat
 from entro_graph.reasoning.answers.numbers import NumberFormat
 from entro_graph.reasoning.metrics import compute_step_metrics
 from entro_graph.reasoning.prompts import get_conclusion_prefix, get_scoring_suffix, get_value_prefix
 from entro_graph.reasoning.segmentation import StepBoundary
 from entro_graph.reasoning.strategies import get_strategy
-from entro_graph.reasoning.text import THINKING_START
+from entro_graph.reasoning.text import THINKING_START, ends_with_marker, has_stop_string
 from entro_graph.reasoning.tree import Step, Tree, derive_seed, get_branch
 from entro_graph.settings import ReasoningSettings
 
@@ -52,26 +54,26 @@ class StepTranslator:
         request = StepRequest(
             token_ids=token_ids,
             max_new_tokens=step["max_tokens"],
+            seed=derive_seed(settings.seed, f"tokens/{get_branch(step)}"),
             stopping_criteria=StepBoundary(
                 text,
                 answer_format.marker if answer_format else None,
                 settings.max_step_tokens,
                 only_at_answer="forced_by" in step,
+                ends_at_marker=isinstance(answer_format, JsonFormat),
+                stop=() if answer_format else tuple(settings.stop),
             ),
         )
+        sampling = SamplingParameters(get_strategy(settings).get_temperature(settings), settings.top_p, settings.top_k)
         if answer_format is None or "forced_by" not in step:
-            return replace(
-                request,
-                seed=derive_seed(settings.seed, f"tokens/{get_branch(step)}"),
-                sampling=SamplingParameters(
-                    get_strategy(settings).get_temperature(settings), settings.top_p, settings.top_k
-                ),
-                may_continue=step.get("soft_stop_remaining") != 0,
-            )
+            return replace(request, sampling=sampling, may_continue=step.get("soft_stop_remaining") != 0)
         if step["phase"] == "conclusion":
             prefix_ids = self.tokenizer.encode(get_conclusion_prefix(text))
             return replace(request, forced_token_ids=prefix_ids[: step["max_tokens"]])
-        prefix_ids = self.tokenizer.encode(get_value_prefix(text, answer_format.marker))
+        prefix_ids = self._encode_value_prefix(step, answer_format)
+        if isinstance(answer_format, JsonFormat):
+            # Greedy values would agree by construction wherever the chains go straight to the marker.
+            request = replace(request, sampling=sampling, stopping_criteria=None)
         # A value is a few tokens, and a fragment of one would be a wrong vote.
         constraint = self._create_constraint(answer_format)
         return replace(request, forced_token_ids=prefix_ids, constraint=constraint, ignores_deadline=True)
@@ -106,7 +108,14 @@ class StepTranslator:
     def _get_chain_text(self, step: Step) -> str:
         return self.run["opening"] + self.tree.get_text(step)
 
+    def _encode_value_prefix(self, step: Step, answer_format: AnswerFormat) -> list[int]:
+        if (parent := self.tree.get_parent(step)) and parent["finish_reason"] == "answer":
+            return []
+        return self.tokenizer.encode(get_value_prefix(self._get_chain_text(step), answer_format.marker))
+
     def _create_constraint(self, answer_format: AnswerFormat) -> TokenConstraint | None:
+        if isinstance(answer_format, JsonFormat):
+            return create_json_constraint(answer_format.schema, self.tokenizer)
         if values := _get_allowed_values(answer_format):
             return create_value_constraint(values, self.tokenizer)
         if isinstance(answer_format, NumberFormat):
@@ -116,9 +125,16 @@ class StepTranslator:
     def _find_answer(self, step: Step, output: StepOutput) -> dict[str, str | None]:
         """Return an `answer` field if the step finishes its chain."""
         answer_format, is_eos = self.answer_format, output.finish_reason == "eos"
-        if answer_format is None:
-            return {"answer": None} if is_eos else {}
         text = self._get_chain_text(step) + output.text
+        if answer_format is None:
+            return {"answer": None} if is_eos or has_stop_string(text, self.settings.stop) else {}
+        if isinstance(answer_format, JsonFormat):
+            if step["phase"] != "value":
+                return (
+                    {"finish_reason": "answer"} if not is_eos and ends_with_marker(text, answer_format.marker) else {}
+                )
+            value_ids = output.token_ids[len(self._encode_value_prefix(step, answer_format)) : -1 if is_eos else None]
+            return {"answer": answer_format.parse_value(self.tokenizer.decode(value_ids), text)}
         if step["phase"] == "value":
             return {"answer": answer_format.extract_marked(text, is_complete=True)}
         answer = answer_format.extract_final(text) if is_eos else answer_format.extract_marked(text)

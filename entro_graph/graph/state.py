@@ -62,6 +62,7 @@ class ReasoningOutput(TypedDict):
 class ReasoningState(ReasoningInput):
     run: Run
     progress: Progress
+    planned_actions: dict[str, dict[str, str]]  # for a person to read at a pause, when `action` is still unset
     # Stores only each superstep's changes, so checkpoints grow linearly with the tree.
     steps: Annotated[dict[str, Any], DeltaChannel(merge_steps, snapshot_frequency=10_000)]
     answer: NotRequired[str | None]

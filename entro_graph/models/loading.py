@@ -10,6 +10,8 @@ from entro_graph.decoding.protocol import LoadedModel
 from entro_graph.errors import ModelLoadError
 from entro_graph.settings import DEFAULT_MODEL
 
+_DEFAULT_RETRIES = 6  # about 20 seconds in all
+
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
 Quantization = Literal["auto", "none", "int8"]
 Backend = Literal["auto", "reference"]
@@ -25,6 +27,10 @@ def load_model(
     backend: Backend = "auto",
     kv_cache_bytes: int | None = None,
     trust_remote_code: bool = False,
+    base_url: str | None = None,
+    api_key: str | None = None,
+    max_retries: int | None = None,
+    request_timeout: float = 120.0,
 ) -> LoadedModel:
     """Load a model once, to share it between graphs and threads.
 
@@ -37,6 +43,10 @@ def load_model(
         backend: `auto` picks the paged back end if it computes the architecture exactly.
         kv_cache_bytes: Upper bound on the KV cache: 4 GiB by default, or half of a CUDA device's free memory.
         trust_remote_code: Whether code from the model's repository may run.
+        base_url: Decodes on this inference server; `model` then names the tokenizer.
+        api_key: The server's key; by default the environment variable `ENTRO_GRAPH_API_KEY`.
+        max_retries: Retries of a request to the server, with exponential backoff; 6 by default.
+        request_timeout: Seconds that one such request may take.
     """
     for name, value, options in (
         ("dtype", dtype, Dtype),
@@ -48,6 +58,21 @@ def load_model(
     is_name = isinstance(model, (str, os.PathLike))
     if not is_name and (device != "auto" or dtype != "auto" or quantization == "int8"):
         raise ModelLoadError("device, dtype and quantization apply to a model name. A loaded model is used as it is.")
+    if base_url is not None:
+        if not is_name or {device, dtype, quantization, backend} != {"auto"} or kv_cache_bytes:
+            raise ModelLoadError("base_url needs a model name, and leaves device, dtype and memory to the server.")
+
+        from entro_graph.decoding.checkpoint import Checkpoint
+        from entro_graph.decoding.server.client import ServerOptions
+        from entro_graph.decoding.server.loading import connect_to_server
+
+        server_options = ServerOptions(
+            base_url=base_url,
+            api_key=api_key or os.environ.get("ENTRO_GRAPH_API_KEY"),
+            max_retries=_DEFAULT_RETRIES if max_retries is None else max_retries,
+            request_timeout=request_timeout,
+        )
+        return connect_to_server(Checkpoint(os.path.expanduser(str(model)), trust_remote_code), server_options)
     if isinstance(model, LoadedModel):
         return model
 

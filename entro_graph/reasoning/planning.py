@@ -1,5 +1,6 @@
 """Turns a strategy's decisions and the budgets into the next frontier."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -112,7 +113,16 @@ class _Planner:
         growing += self._plan.new_chains
         for child in growing:
             child["max_tokens"] = min(child["max_tokens"], self._free_tokens // len(growing))
+        if self._settings.answer_type == "json":
+            self._extend_values(self._free_tokens - sum(child["max_tokens"] for child in growing))
         return self._plan
+
+    def _extend_values(self, free_tokens: int) -> None:
+        """A JSON value has no natural length, so it may also take its chain's share of the free tokens."""
+        for chain in self._plan.chains:
+            for child in (child for child in chain.children if child["phase"] == "value"):
+                room = self._budget["chain_tokens"] - len(self._tree.get_token_ids(child))
+                child["max_tokens"] = min(child["max_tokens"] + max(free_tokens, 0) // len(self._active), room)
 
     def _plan_new_chains(self) -> None:
         if self._is_expired or self._is_open:
@@ -141,8 +151,8 @@ class _Planner:
         if not (self._is_open or stored_action) and self._strategy.should_prune(leaf, self._tree, self._settings):
             self._plan.chains.append(ChainPlan(leaf["id"], "stop", Decision("stop", "stop"), [], is_pruned=True))
             return
-        if leaf["phase"] == "conclusion" or leaf["finish_reason"] == "eos":
-            self._force_answer(leaf, leaf.get("forced_by", "eos"), _NO_DECISION, should_conclude=False)
+        if leaf["phase"] == "conclusion" or leaf["finish_reason"] in ("eos", "answer"):
+            self._force_answer(leaf, leaf.get("forced_by", leaf["finish_reason"]), _NO_DECISION, should_conclude=False)
             return
         chain_length = len(self._tree.get_token_ids(leaf))
         context_tokens = self._budget["chain_tokens"] - self._reserve - chain_length
@@ -164,7 +174,8 @@ class _Planner:
         if self._is_expired or leaf["finish_reason"] == "deadline":
             return "max_time"
         if context_tokens < MIN_STEP_TOKENS:
-            return "context_length"
+            is_setting = self._budget["chain_tokens"] >= (self._settings.max_chain_tokens or math.inf)
+            return "max_chain_tokens" if is_setting else "context_length"
         was_cut = leaf["finish_reason"] == "length" and leaf["max_tokens"] < self._settings.max_step_tokens
         if self._free_tokens < MIN_STEP_TOKENS * self._growing_count or (was_cut and not self._is_open):
             return "max_total_tokens"

@@ -21,6 +21,7 @@ def create_prompt(
     system_prompt: str | None,
     *,
     reasoning_instruction: str = REASONING_INSTRUCTION,
+    answer_instruction: str | None = None,
     is_thinking: bool = False,
 ) -> list[dict[str, str]]:
     """Add instructions and documents to a conversation that ends in a user turn.
@@ -31,13 +32,15 @@ def create_prompt(
     system_parts = [system_prompt or "", *(turn["content"] for turn in turns if turn["role"] == "system")]
     dialogue = [dict(turn) for turn in turns if turn["role"] != "system"]
     user_parts, instructions = [dialogue[-1]["content"]], []
-    # SmolLM3 leaves its thinking block empty if we ask for short steps and replace its own system prompt.
-    if answer_format:
+    if answer_format and answer_instruction is not None:
+        instructions = [answer_instruction.replace("{marker}", answer_format.marker)]
+    elif answer_format:
+        # SmolLM3 leaves its thinking block empty if we ask for short steps and replace its own system prompt.
         instructions = ["" if is_thinking else reasoning_instruction, answer_format.get_instruction()]
     if documents is not None:
         user_parts = [_render_documents(documents), f"Question: {user_parts[0]}"]
         (instructions if is_thinking else system_parts).append(_DOCUMENT_INSTRUCTION)
-        if answer_format:
+        if answer_format and answer_format.can_abstain:
             instructions.append(_ABSTENTION_INSTRUCTION.format(marker=answer_format.marker))
     (user_parts if is_thinking or documents is not None else system_parts).append(" ".join(filter(None, instructions)))
     dialogue[-1]["content"] = "\n\n".join(filter(None, user_parts))

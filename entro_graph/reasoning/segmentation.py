@@ -3,7 +3,14 @@
 import re
 from dataclasses import dataclass
 
-from entro_graph.reasoning.text import compile_marker, find_markers, find_sentence_ends, get_visible_reply
+from entro_graph.reasoning.text import (
+    compile_marker,
+    ends_with_marker,
+    find_markers,
+    find_sentence_ends,
+    get_visible_reply,
+    has_stop_string,
+)
 
 MIN_STEP_TOKENS = 4
 MIN_SENTENCE_STEP_TOKENS = 48  # a line is the natural step; sentences split only long paragraphs
@@ -28,8 +35,14 @@ class StepBoundary:
     marker: str | None
     max_tokens: int
     only_at_answer: bool = False
+    ends_at_marker: bool = False  # a constrained step writes the value
+    stop: tuple[str, ...] = ()
 
     def __call__(self, text: str, token_count: int) -> bool:
+        if self.ends_at_marker and self.marker and ends_with_marker(self.preceding_text + text, self.marker):
+            return True
+        if self.stop and has_stop_string(self.preceding_text + text, self.stop):
+            return True
         is_line_end = text.rstrip(" \t").endswith("\n")
         is_sentence_end = token_count >= MIN_SENTENCE_STEP_TOKENS and not text[-1:].isalnum()
         is_near_limit = token_count > self.max_tokens - min(_WORD_BOUNDARY_MARGIN, self.max_tokens // 2)

@@ -1,7 +1,7 @@
 """Finds sentence ends, thinking blocks and answer markers in a reply."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from entro_graph.settings import DEFAULT_MARKER
@@ -62,3 +62,22 @@ def _is_quoted(prefix: str) -> bool:
     quotes = [match.start() for match in re.finditer(r'(?<!\d)"|(?<=\d)"(?!\s)|[“”„]', prefix)]
     # A line that is quoted as a whole is the model copying the instruction's own quotation marks.
     return len(quotes) % 2 == 1 and bool(prefix[: quotes[-1]].strip())
+
+
+def ends_with_marker(text: str, marker: str) -> bool:
+    line = (get_visible_reply(text) or "").rpartition("\n")[2]
+    return any(match.end() == len(line) for match in find_markers(line, compile_marker(marker)))
+
+
+def cut_at_stop(text: str, stop: Sequence[str]) -> str:
+    return text[: min((index for string in stop if (index := text.find(string)) >= 0), default=len(text))]
+
+
+def get_open_reply(text: str, stop: Sequence[str]) -> str:
+    """Return what a chain with no answer marker shows its reader."""
+    return cut_at_stop((get_visible_reply(text) or "").lstrip(), stop).rstrip()
+
+
+def has_stop_string(text: str, stop: Sequence[str]) -> bool:
+    reply = (get_visible_reply(text) or "").lstrip()
+    return any(string in reply for string in stop)

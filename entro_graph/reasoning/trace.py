@@ -1,12 +1,13 @@
 """Builds a run's result and its durable trace from the finished tree."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, TypedDict
 
 from entro_graph.errors import SettingsError
 from entro_graph.reasoning.answers import AnswerFormat
 from entro_graph.reasoning.planning import plan_iteration
 from entro_graph.reasoning.strategies import get_strategy
-from entro_graph.reasoning.text import get_visible_reply
+from entro_graph.reasoning.text import get_open_reply
 from entro_graph.reasoning.tree import Step, Tree, get_sort_key
 from entro_graph.reasoning.voting import PRUNED, Chain, VoteResult, count_votes, select_open_reply
 from entro_graph.settings import ReasoningSettings
@@ -30,7 +31,11 @@ def create_result(tree: Tree, settings: ReasoningSettings, answer_format: Answer
     weights = _compute_weights(tree, [leaf for leaf in leaves if not leaf.get("is_pruned")], settings)
     chains = [
         _create_chain(
-            tree, leaf, weights.get(leaf["id"], 0.0), truncations.get(leaf["id"]), None if answer_format else opening
+            tree,
+            leaf,
+            weights.get(leaf["id"], 0.0),
+            truncations.get(leaf["id"]),
+            None if answer_format else get_open_reply(opening + tree.get_text(leaf), settings.stop),
         )
         for leaf in leaves
     ]
@@ -61,6 +66,15 @@ def create_result(tree: Tree, settings: ReasoningSettings, answer_format: Answer
     return Result(answer=answer, confidence=vote.confidence, status=_get_status(vote, settings), reasoning_trace=trace)
 
 
+def get_winning_text(trace: Mapping[str, Any]) -> str:
+    """Return all that the winning chain wrote, its thinking included."""
+    steps, step_id, texts = {step["id"]: step for step in trace["steps"]}, trace["winning_step_id"], []
+    while step_id is not None:
+        texts.append(steps[step_id]["text"])
+        step_id = steps[step_id]["parent_id"]
+    return "".join(reversed(texts))
+
+
 def _get_status(vote: VoteResult, settings: ReasoningSettings) -> Status:
     if vote.winner is None or vote.is_abstention:
         return "no_answer"
@@ -80,14 +94,10 @@ def _compute_weights(tree: Tree, leaves: list[Step], settings: ReasoningSettings
     return {leaf["id"]: weight for leaf, weight in zip(leaves, weights, strict=True)}
 
 
-def _create_chain(
-    tree: Tree, leaf: Step, weight: float, truncation: str | None, open_reply_opening: str | None
-) -> Chain:
+def _create_chain(tree: Tree, leaf: Step, weight: float, truncation: str | None, open_reply: str | None) -> Chain:
     path = _get_written_path(tree, leaf)
-    answer = leaf.get("answer")
-    if open_reply_opening is not None:
-        answer = (get_visible_reply(open_reply_opening + tree.get_text(leaf)) or "").strip() or None
-    natural_reason = "answer" if answer is not None and open_reply_opening is None else "eos"
+    answer = leaf.get("answer") if open_reply is None else open_reply or None
+    natural_reason = "answer" if answer is not None and open_reply is None else "eos"
     logprob_sum = sum(step["mean_logprob"] * len(step["token_ids"]) for step in path)
     return Chain(
         last_step_id=path[-1]["id"],

@@ -31,7 +31,7 @@ class Step(TypedDict):
     entropy_variance: NotRequired[float | None]
     mean_logprob: NotRequired[float]
     mean_top_logprob: NotRequired[float]  # over each position's likeliest tokens
-    finish_reason: NotRequired[str]
+    finish_reason: NotRequired[str]  # the decoder's, or "answer" at a marker whose value is still to come
     answer: NotRequired[str | None]  # present on the step that finishes a chain
     vote_key: NotRequired[str]  # the canonical form of `answer`, where it differs
     is_pruned: NotRequired[bool]  # the chain ends here, with no answer
@@ -49,7 +49,7 @@ class Budget(TypedDict):
     """Token counts that are fixed when a run starts."""
 
     total_tokens: int
-    chain_tokens: int  # what the context window leaves after the prompt
+    chain_tokens: int  # max_chain_tokens, or what the context window leaves after the prompt
     conclusion_tokens: int  # 0 if the budget has no room for a concluding step
     value_tokens: int  # 0 for an open reply, which is never forced
 
@@ -120,4 +120,4 @@ def get_child_id(step: Step, *, is_fork: bool = False) -> str:
 
 def derive_seed(seed: int | None, key: str) -> int:
     """Return 63 random bits that depend only on the arguments."""
-    return int.from_bytes(hashlib.blake2b(f"{seed}/{key}".encode(), digest_size=8).digest()) >> 1
+    return int.from_bytes(hashlib.blake2b(f"{seed}/{key}".encode(errors="surrogatepass"), digest_size=8).digest()) >> 1

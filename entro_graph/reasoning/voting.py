@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from entro_graph.reasoning.answers import AnswerFormat
 
 PRUNED = "pruned"
-BUDGET_REASONS = frozenset({"max_depth", "max_total_tokens", "max_time", "context_length"})
+BUDGET_REASONS = frozenset({"max_depth", "max_total_tokens", "max_chain_tokens", "max_time", "context_length"})
 
 
 @dataclass(frozen=True)

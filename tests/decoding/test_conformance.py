@@ -8,19 +8,32 @@ import torch
 
 from entro_graph import load_model
 from entro_graph.decoding.protocol import SamplingParameters
+from entro_graph.decoding.server import steps
 from entro_graph.errors import DecoderError
-from tests.helpers import create_request, create_tiny_model, decode_steps, get_tokenizer
+from tests.helpers import SMALL_MODEL, create_request, create_tiny_model, decode_steps, get_tokenizer
 
 PROMPT = [30, 40, 50, 60]
 
 
-@pytest.fixture(params=["auto", "reference"])
+@pytest.fixture(params=["auto", "reference", "vllm", "llama.cpp"])
 def model(request):
-    model = load_model((create_tiny_model(), get_tokenizer()), backend=request.param)
+    if request.param == "vllm":
+        model = request.getfixturevalue("vllm").load_model()
+    elif request.param == "llama.cpp":
+        model = load_model(SMALL_MODEL, base_url=request.getfixturevalue("llama_url"))
+    else:
+        model = load_model((create_tiny_model(), get_tokenizer()), backend=request.param)
     yield model
     model.close()
 
 
+@pytest.fixture
+def seed_each_token(monkeypatch):
+    """A server takes one seed per request, so its tokens depend on where each request starts."""
+    monkeypatch.setattr(steps, "CHUNK_TOKENS", 1)
+
+
+@pytest.mark.usefixtures("seed_each_token")
 def test_seed_and_position_decide_each_token(model):
     whole, other = decode_steps(model, [create_request(PROMPT, 10, seed=1), create_request(PROMPT, 10, seed=2)])
     (rest,) = decode_steps(model, [create_request(PROMPT + whole.token_ids[:4], 6, seed=1)])
@@ -50,6 +63,7 @@ def test_scores_ignore_temperature_and_filters(model):
     assert all(-20 < logprob < 0 for logprob in filtered.token_logprobs)
 
 
+@pytest.mark.usefixtures("seed_each_token")
 def test_forced_tokens_are_scored_like_sampled_ones(model):
     (sampled,) = decode_steps(model, [create_request(PROMPT)])
     (forced,) = decode_steps(model, [create_request(PROMPT, forced_token_ids=sampled.token_ids[:3])])

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from entro_graph import load_model
-from entro_graph.decoding import engine
+from entro_graph.decoding import admission
 from entro_graph.decoding.paged.page_pool import PAGE_SIZE
 from entro_graph.decoding.protocol import SamplingParameters
 from entro_graph.errors import DecoderError, OverloadedError
@@ -134,7 +134,9 @@ def test_failing_callback_affects_only_its_own_run(tiny_model, option):
 def test_oversized_requests_are_refused(tiny_model, monkeypatch):
     with pytest.raises(DecoderError, match="context length of 2048"):
         decode_steps(tiny_model, [create_request([9] * 2045, 8)])
-    monkeypatch.setattr(engine, "MAX_WAITING_REQUESTS", 2)
+    with pytest.raises(DecoderError, match="outside the vocabulary"):
+        decode_steps(tiny_model, [create_request([9, 10**6])])
+    monkeypatch.setattr(admission, "MAX_WAITING_REQUESTS", 2)
     with pytest.raises(OverloadedError, match="limit is 2"):
         decode_steps(tiny_model, [create_request([9])] * 3)
 

@@ -41,6 +41,13 @@ def test_nucleus_can_be_wider_than_the_first_candidates():
     assert 1800 < max(token.token_id for token in Sampler().sample_tokens(logits, rows)) < 2000
 
 
+def test_top_logprob_is_the_mean_over_the_twenty_likeliest_tokens():
+    logits = torch.randn(3, 9000, generator=torch.Generator().manual_seed(0)) * 4
+    tokens = Sampler().sample_tokens(logits, [SamplingRow(SamplingParameters(0.5, top_k=2), 0, 0)] * 3)
+    expected = logits.log_softmax(-1).topk(20).values.mean(-1).tolist()
+    assert [token.top_logprob for token in tokens] == pytest.approx(expected, abs=1e-4)
+
+
 def test_scores_are_raw_under_a_constraint():
     row = SamplingRow(SamplingParameters(0.0), 0, 0, allowed_ids=[256, 699])
     (token,) = Sampler().sample_tokens(create_logits(1), [row])

@@ -59,7 +59,7 @@ def test_concurrent_calls_share_forward_passes(tiny_model, monkeypatch, style):
     compute_logits = backend.compute_logits
 
     def record_batch(sequences):
-        wait_until(lambda: batch_sizes or tiny_model.decoder._waiting_count == 32)
+        wait_until(lambda: batch_sizes or tiny_model.decoder._admission._waiting_count == 32)
         batch_sizes.append(len(sequences))
         return compute_logits(sequences)
 
@@ -68,7 +68,7 @@ def test_concurrent_calls_share_forward_passes(tiny_model, monkeypatch, style):
 
     monkeypatch.setattr(backend, "compute_logits", record_batch)
     graph = create_reasoning_graph(tiny_model, settings={"strategy": "cot", "max_total_tokens": 40})
-    inputs = [QUESTION] * 32
+    inputs = [{"question": f"How many is {index}?"} for index in range(32)]
     {
         "batch": lambda: graph.batch(inputs),
         "abatch": lambda: asyncio.run(graph.abatch(inputs)),

@@ -28,6 +28,7 @@ class PagedBackend:
         self.runner = runner
         self.pool = PagePool(runner.cache.page_count)
         self.context_length = min(context_length, self.pool.capacity * PAGE_SIZE)
+        self.vocabulary_size: int = runner.model.config.get_text_config().vocab_size
         self.draft_row_limit = runner.limits.draft_rows
         self.prefetch_row_limit = runner.limits.prefetch_rows
         self.preemption_count = 0

@@ -3,6 +3,7 @@
 from entro_graph.errors import SettingsError
 from entro_graph.reasoning.answers.base import UNKNOWN, AnswerExtractor, AnswerFormat
 from entro_graph.reasoning.answers.choices import ChoiceFormat, YesNoFormat
+from entro_graph.reasoning.answers.json_values import JsonFormat
 from entro_graph.reasoning.answers.numbers import NumberFormat
 from entro_graph.reasoning.answers.short_text import TextFormat
 from entro_graph.reasoning.text import THINKING_END, THINKING_START
@@ -24,6 +25,8 @@ def create_answer_format(
     """Return the format of a resolved `answer_type`, or None for an open reply."""
     if settings.answer_type == "open":
         return None
+    if settings.answer_type == "json":
+        return JsonFormat(marker=settings.answer_marker, schema=settings.answer_schema or {})
     return FORMATS[settings.answer_type](
         marker=settings.answer_marker,
         question=question,

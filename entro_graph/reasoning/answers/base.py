@@ -55,6 +55,7 @@ _ABSTAINING_SENTENCE_PATTERN = re.compile(
 @dataclass(frozen=True, kw_only=True)
 class AnswerFormat(ABC):
     max_value_tokens: ClassVar[int] = 24  # for a forced value that `get_allowed_values` cannot list
+    can_abstain: ClassVar[bool] = True
 
     marker: str = DEFAULT_MARKER
     question: str = ""

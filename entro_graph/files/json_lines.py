@@ -24,8 +24,10 @@ class JsonLinesFile:
                 try:
                     yield json.loads(line)
                 except ValueError as error:
-                    raise StateError(f"{self.path}, line {number} is not JSON. Delete it to rerun it.") from error
+                    raise StateError(
+                        f"{self.path}, line {number} is not JSON. Delete it and the lines after it."
+                    ) from error
 
     def append_record(self, record: dict[str, Any]) -> None:
-        with self.path.open("a") as file:
-            file.write(json.dumps(record, separators=(",", ":")) + "\n")
+        with self.path.open("ab") as file:
+            file.write(json.dumps(record).encode() + b"\n")

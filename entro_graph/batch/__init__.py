@@ -1,0 +1,1 @@
+"""Answers a whole file of questions."""

@@ -1,0 +1,1 @@
+"""Decodes on an inference server with an OpenAI-compatible completions endpoint."""

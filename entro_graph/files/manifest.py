@@ -1,0 +1,69 @@
+"""Ties a resumable run's results to the model, data and settings that produced them."""
+
+import json
+from collections.abc import Mapping
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from entro_graph.errors import InputError, StateError
+from entro_graph.graph.compiled import ReasoningGraph
+from entro_graph.reasoning.tree import derive_seed
+from entro_graph.schema import SCHEMA_VERSION, check_schema_version
+from entro_graph.settings import ReasoningSettings, parse_model
+
+
+def write_json(path: Path, values: Mapping[str, Any]) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        temporary_file = path.with_name(f"{path.name}.tmp")
+        temporary_file.write_text(json.dumps({"schema_version": SCHEMA_VERSION, **values}, indent=2) + "\n")
+        temporary_file.replace(path)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def open_manifest(
+    path: Path, graph: ReasoningGraph, source: Mapping[str, Any], result_files: list[Path], ignored_settings: set[str]
+) -> dict[str, Any]:
+    """Write the manifest, or check it against this run. Return the settings that it pins."""
+    stored, model, settings = _read_manifest(path, result_files), graph.preparer.model, graph.preparer.settings
+    prompt_date = settings.prompt_date or (stored["settings"]["prompt_date"] if stored else date.today())
+    pinned = {"seed": settings.seed or 0, "prompt_date": str(prompt_date)}
+    identity = {"model": model.name, "dtype": model.dtype, "quantization": model.quantization, **source}
+    values = settings.model_dump(mode="json", exclude=ignored_settings) | pinned
+    if stored is None:
+        write_json(path, identity | {"settings": values})
+        return pinned
+    # Parsing fills in the defaults of settings that the stored manifest predates.
+    stored_settings = parse_model(ReasoningSettings, stored["settings"]).model_dump(mode="json")
+    differences = [name for name, value in identity.items() if stored.get(name) != value]
+    differences += [name for name, value in values.items() if stored_settings[name] != value]
+    if differences:
+        raise InputError(
+            f"{result_files[0]} holds results with another {', '.join(differences)}. Write to another path."
+        )
+    return pinned
+
+
+def derive_question_seed(seed: int, question: str) -> int:
+    """With one seed for a whole file, every question would explore at the same steps."""
+    return derive_seed(seed, question) >> 32
+
+
+def _read_manifest(path: Path, result_files: list[Path]) -> dict[str, Any] | None:
+    if not path.exists():
+        if existing := [file for file in result_files if file.exists() and file.stat().st_size]:
+            raise InputError(
+                f"{existing[0]} exists with no {path.name}, so it cannot be resumed. Write to another path."
+            )
+        return None
+    try:
+        manifest: dict[str, Any] = json.loads(path.read_bytes())
+        check_schema_version(manifest, str(path))
+        manifest["settings"]["prompt_date"]
+    except StateError:
+        raise
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise StateError(f"{path} is not a manifest: {error!r}") from error
+    return manifest

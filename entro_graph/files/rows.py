@@ -1,0 +1,155 @@
+"""Streams the rows of a table, a JSON or JSON Lines file, or plain text, as people save them."""
+
+import csv
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, TextIO
+
+from entro_graph.errors import InputError
+
+MAX_LINE_CHARACTERS = 16_000_000
+JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
+_HEADER_SEARCH_ROWS = 100
+_DELIMITERS = ",;\t|"
+_NO_DELIMITER = "\0"
+
+csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+
+
+@dataclass(frozen=True)
+class Row:
+    location: str
+    values: Any  # a dict for a table, any value for JSON, a string for text and for a line that cannot be parsed
+    error: str | None = None
+
+
+def normalize_name(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def open_text(path: Path) -> TextIO:
+    try:
+        return path.open(encoding="utf-8-sig", newline="")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def read_lines(file: TextIO) -> Iterator[str]:
+    file.seek(0)
+    try:
+        while line := file.readline(MAX_LINE_CHARACTERS + 1):
+            if len(line) > MAX_LINE_CHARACTERS:
+                raise InputError(f"A line has more than {MAX_LINE_CHARACTERS} characters.")
+            yield line
+    except UnicodeDecodeError as error:
+        raise InputError(f"The file is not UTF-8 text ({error}). Save it as UTF-8.") from error
+
+
+def read_text_rows(file: TextIO) -> Iterator[Row]:
+    return (Row(f"line {number}", line.strip()) for number, line in enumerate(read_lines(file), 1) if line.strip())
+
+
+def read_json_lines(file: TextIO) -> Iterator[Row]:
+    for row in read_text_rows(file):
+        try:
+            yield Row(row.location, json.loads(row.values))
+        except RecursionError, ValueError:
+            yield Row(row.location, row.values, f"{row.location} is not JSON.")
+
+
+def read_json_items(file: TextIO) -> Iterator[Row]:
+    """Read a list, or BIG-bench's object with `examples`. Unlike the other formats, it is read whole."""
+    try:
+        document = json.loads("".join(read_lines(file)))
+    except (RecursionError, json.JSONDecodeError) as error:
+        raise InputError(f"The file is not one JSON document ({error}). Name JSON Lines files .jsonl.") from error
+    items = document.get("examples") if isinstance(document, dict) else document
+    return (Row(f"item {number}", item) for number, item in enumerate(items if isinstance(items, list) else [], 1))
+
+
+@dataclass(frozen=True)
+class Table:
+    file: TextIO
+    delimiter: str
+    columns: list[str]
+    header_index: int  # the rows above it are titles
+
+    def read_rows(self) -> Iterator[Row]:
+        for line_number, cells, error in islice(_read_cells(self.file, self.delimiter), self.header_index + 1, None):
+            if not (error or "".join(cells).strip()):
+                continue
+            values = dict.fromkeys(self.columns, "") | dict(zip(self.columns, cells, strict=False))
+            if "".join(extra_cells := cells[len(self.columns) :]).strip():
+                error = f"line {line_number} has more cells than the header. Quote cells with {self.delimiter!r}."
+                values[self.columns[-1]] = self.delimiter.join([values[self.columns[-1]], *extra_cells])
+            yield Row(f"line {line_number}", values, error)
+
+
+def find_table(file: TextIO, is_header: Callable[[set[str]], bool]) -> Table | None:
+    """Return the table whose header satisfies `is_header`, which gets a row's normalised names."""
+    candidates = []
+    for delimiter in _DELIMITERS:
+        for index, cells in _read_first_rows(file, delimiter):
+            columns = _make_names_unique(cells)
+            if is_header({*map(normalize_name, [*cells, *columns])}):
+                candidates.append(Table(file, delimiter, columns, index))
+    # A title may be the question column's name too. Then the real header follows, before any other row.
+    first_index = min((table.header_index for table in candidates), default=0)
+    nearby = [table for table in candidates if table.header_index <= first_index + 2]
+    table = max(nearby, key=lambda table: sum(not name.startswith("column#") for name in table.columns), default=None)
+    if table and len(table.columns) == 1:  # so a comma belongs to the text
+        return Table(file, _NO_DELIMITER, table.columns, table.header_index)
+    return table
+
+
+def guess_columns(file: TextIO) -> list[str]:
+    """Return the likeliest header, for an error message: the first of the widest rows."""
+    rows = (cells for delimiter in _DELIMITERS for _, cells in islice(_read_first_rows(file, delimiter), 5))
+    return [cell.strip() for cell in max(rows, key=lambda cells: sum(map(bool, cells)), default=[]) if cell]
+
+
+def _read_first_rows(file: TextIO, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    rows = islice(_read_cells(file, delimiter, is_lenient=True), _HEADER_SEARCH_ROWS)
+    return ((index, cells) for index, (_, cells, _) in enumerate(rows) if any(cells))
+
+
+def _read_cells(
+    file: TextIO, delimiter: str, *, is_lenient: bool = False
+) -> Iterator[tuple[int, list[str], str | None]]:
+    """Yield each row's first line number, its cells and what is wrong with it."""
+    lines: list[str] = []
+
+    def record_lines() -> Iterator[str]:
+        for line in read_lines(file):
+            lines.append(line)
+            yield line
+
+    reader = csv.reader(record_lines(), delimiter=delimiter, skipinitialspace=True, strict=True)
+    while True:
+        lines.clear()
+        line_number = reader.line_num + 1
+        try:
+            yield line_number, [cell.replace("\r\n", "\n") for cell in next(reader)], None
+        except StopIteration:
+            return
+        except csv.Error as error:
+            if len(lines) > 1 and not is_lenient:  # the rows in between would be lost
+                raise InputError(f"line {line_number} opens a quotation mark that no cell closes.") from error
+            # Such as: "Hamlet" was written by whom?
+            cells = next(csv.reader(lines[:1], delimiter=delimiter, quoting=csv.QUOTE_NONE, skipinitialspace=True))
+            is_paired = all(cell.count('"') % 2 == 0 for cell in cells)
+            yield line_number, cells, None if is_paired else f"line {line_number} has an unpaired quotation mark."
+
+
+def _make_names_unique(cells: list[str]) -> list[str]:
+    """Number the columns that have no name, or share one."""
+    counts = Counter(map(normalize_name, cells))
+    return [
+        cell.strip() if cell.strip() and counts[normalize_name(cell)] == 1 else f"{cell.strip() or 'column'}#{number}"
+        for number, cell in enumerate(cells, 1)
+    ]

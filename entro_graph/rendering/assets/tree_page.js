@@ -1,0 +1,1 @@
+document.querySelector("main").append(createTree(data));
