@@ -8,7 +8,8 @@ from entro_graph.errors import InputError
 
 _REPLY_NAME = "answer_user"
 _CALL_INSTRUCTION = (
-    "\nYou make one call at a time, and then see its result. Never guess a result. Always reply with these three lines:\n"
+    "\nYou make one call at a time, and then see its result. Never guess a result. "
+    "Always reply with these three lines:\n"
     "Known: what the conversation and the tool results have told you so far\n"
     "Next: the one step to take now\n"
     '{marker} {"name": the tool, "arguments": an object}'

@@ -96,9 +96,7 @@ class _Planner:
         self._is_open = not self._budget["value_tokens"]
         self._is_expired = settings.max_time is not None and tree.elapsed_seconds >= settings.max_time
         self._strategy, self._active = get_strategy(settings), tree.active_leaves
-        reserved = sum(
-            self._budget["value_tokens"] if leaf["phase"] == "conclusion" else self._reserve for leaf in self._active
-        )
+        reserved = sum(map(self._get_reserve, self._active))
         self._free_tokens = self._budget["total_tokens"] - tree.token_count - reserved
         self._growing_count = sum(leaf["phase"] != "conclusion" for leaf in self._active)
 
@@ -122,7 +120,11 @@ class _Planner:
         for chain in self._plan.chains:
             for child in (child for child in chain.children if child["phase"] == "value"):
                 room = self._budget["chain_tokens"] - len(self._tree.get_token_ids(child))
-                child["max_tokens"] = min(child["max_tokens"] + max(free_tokens, 0) // len(self._active), room)
+                reserve = self._get_reserve(self._tree.steps[chain.step_id])
+                child["max_tokens"] = min(reserve + max(free_tokens, 0) // len(self._active), room)
+
+    def _get_reserve(self, leaf: Step) -> int:
+        return self._budget["value_tokens"] if leaf["phase"] == "conclusion" else self._reserve
 
     def _plan_new_chains(self) -> None:
         if self._is_expired or self._is_open:

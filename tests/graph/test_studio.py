@@ -2,6 +2,7 @@
 
 import json
 import os
+import runpy
 import shutil
 import sys
 from pathlib import Path
@@ -13,24 +14,36 @@ from tests.helpers import QUESTION
 from tests.services import find_free_port, require_value, run_server
 
 ACTIONS = ["deepen", "expand", "stop"]
-CONTEXT = {"seed": 2, "min_chains": 1, "max_step_tokens": 6, "max_total_tokens": 300, "temperature": None}
+CONTEXT = {
+    "seed": 2,
+    "min_chains": 1,
+    "max_step_tokens": 6,
+    "max_total_tokens": 600,
+    "max_depth": 4,
+    "temperature": None,
+}
 
 
 @pytest.fixture(scope="module")
-def client(tmp_path_factory, tiny_directory):
+def url(tmp_path_factory, tiny_directory):
     program = require_value(shutil.which("langgraph", path=Path(sys.executable).parent), "the studio extra")
     directory, port = tmp_path_factory.mktemp("studio"), find_free_port()
     shutil.copy(Path(__file__).parents[2] / "langgraph.json", directory)
     environment = os.environ | {
         "ENTRO_GRAPH_MODEL": str(tiny_directory),
-        "ENTRO_GRAPH_LIMITS": json.dumps({"max_chains": 4, "max_total_tokens": 400}),
+        "ENTRO_GRAPH_LIMITS": json.dumps({"max_chains": 4, "max_total_tokens": 800}),
         "LANGGRAPH_CLI_NO_ANALYTICS": "1",
         "LANGGRAPH_NO_VERSION_CHECK": "true",
         "LANGSMITH_TRACING": "false",
     }
     url, command = f"http://127.0.0.1:{port}", [program, "dev", "--no-browser", "--no-reload", "--port", str(port)]
     with run_server(command, f"{url}/ok", directory / "server.log", cwd=directory, env=environment):
-        yield get_sync_client(url=url, api_key=None)
+        yield url
+
+
+@pytest.fixture
+def client(url):
+    return get_sync_client(url=url, api_key=None)
 
 
 @pytest.fixture
@@ -50,6 +63,12 @@ def test_schema_and_drawing(client):
     assert not {"model", "base_url", "api_key"} & form.keys()
     nodes = {node["id"] for node in client.assistants.get_graph(assistant["assistant_id"])["nodes"]}
     assert nodes == {"__start__", "prepare_input", "generate_step", *ACTIONS, "vote", "__end__"}
+
+
+def test_example_overrides_an_action(url, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["studio_client.py", url])
+    runpy.run_path(str(Path(__file__).parents[2] / "examples/studio_client.py"), run_name="__main__")
+    assert "Planned: deepen\nTaken: expand" in capsys.readouterr().out
 
 
 def test_streamed_run(client):
