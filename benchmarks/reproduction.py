@@ -8,6 +8,7 @@ import json
 import lzma
 import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -111,11 +112,21 @@ def main() -> None:
     parser.add_argument("experiments", nargs="+", choices=list(EXPERIMENTS))
     parser.add_argument("--data-directory", type=Path, required=True, help=f"holds {', '.join(DATA_FILES.values())}")
     parser.add_argument("--work-directory", type=Path, default=Path("results"), help="receives traces and reports")
-    parser.add_argument("--concurrency", type=int, default=12)
+    parser.add_argument("--concurrency", type=int, default=12, help="questions at a time, per data set")
     parser.add_argument("--limit", type=int, default=1000, help="run at most this many questions")
     arguments = parser.parse_args()
     graph = create_reasoning_graph()
-    for name in arguments.experiments:
+    timed_names = [name for name in arguments.experiments if EXPERIMENTS[name].is_timed]
+
+    def run_dataset(dataset: str) -> None:
+        for name in arguments.experiments:
+            if EXPERIMENTS[name].dataset == dataset and name not in timed_names:
+                run_experiment(graph, name, arguments)
+
+    # Data sets run together, so that the last questions of one do not leave the batch nearly empty.
+    with ThreadPoolExecutor(len(DATA_FILES)) as executor:
+        list(executor.map(run_dataset, DATA_FILES))
+    for name in timed_names:
         run_experiment(graph, name, arguments)
 
 

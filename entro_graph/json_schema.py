@@ -56,6 +56,15 @@ def forbid_unlisted_properties(schema: Mapping[str, Any]) -> dict[str, Any]:
     return closed
 
 
+def relocate_schema(schema: Mapping[str, Any], pointer: str) -> dict[str, Any]:
+    """Return a copy whose references hold when it stands at `pointer` inside another schema."""
+    relocated = deepcopy({key: value for key, value in schema.items() if key not in ("$id", "$schema")})
+    for part in _walk_schemas(relocated):
+        if part.get("$ref", "").partition("/")[0] == "#":
+            part["$ref"] = f"#{pointer}{part['$ref'][1:]}"
+    return relocated
+
+
 def _walk_schemas(schema: Any) -> Iterator[dict[str, Any]]:
     from referencing.jsonschema import DRAFT202012
 

@@ -60,7 +60,8 @@ class QuestionFile:
         if table and not self._find_values(dict.fromkeys(table.columns)):  # it is there twice
             raise self._create_column_error(table.columns)
         if table is None and is_required:
-            raise self._create_column_error(rows.guess_columns(self._file))
+            columns = rows.guess_columns(self._file)
+            raise self._create_column_error(columns) if columns else InputError("it is empty.")
         return table if table and (is_required or table.header_index == 0) else None
 
     def _scan_rows(self) -> None:
@@ -74,6 +75,8 @@ class QuestionFile:
         if not self.row_count:
             raise InputError("it holds no questions.")
         if not self._table and not has_question:
+            if self.columns == [self.column]:
+                raise InputError("no line is a JSON object or string. A JSON list belongs in a .json file.")
             raise self._create_column_error([name for name in names if name != self.column])
 
     def _create_column_error(self, columns: list[str]) -> InputError:

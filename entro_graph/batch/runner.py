@@ -1,17 +1,13 @@
 """Answers rows concurrently, and writes their results in the input's order."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from itertools import islice
-from pathlib import Path
 from typing import Any, NamedTuple
-
-from filelock import FileLock, Timeout
 
 from entro_graph.batch.inputs import QuestionFile
 from entro_graph.batch.outputs import OutputFile
 from entro_graph.errors import InputError, SettingsError, StateError
+from entro_graph.files.locks import lock_file
 from entro_graph.files.manifest import derive_question_seed, open_manifest
 from entro_graph.files.rows import Row
 from entro_graph.graph.compiled import ReasoningGraph
@@ -35,14 +31,19 @@ def answer_file(
     """Append a result for each row that `output` lacks. A fault of the decoder stops the run."""
     output_file = output.path
     graph.preparer.resolve_settings({})
-    with _lock_output(output_file):
+    with lock_file(output_file):
         source = {"input": questions.digest, "question_column": questions.column}
-        pinned = open_manifest(_add_suffix(output_file, ".manifest.json"), graph, source, [output_file], set())
-        row_count = error_count = 0
+        pinned = open_manifest(
+            output_file.with_name(f"{output_file.name}.manifest.json"), graph, source, [output_file], set()
+        )
+        rows, row_count, error_count = questions.read_rows(), 0, 0
         for record in output.read_records():
             row_count, error_count = row_count + 1, error_count + ("error" in record)
-        if row_count > questions.row_count:
-            raise StateError(f"{output_file} has {row_count} results for {questions.row_count} rows. It was edited.")
+            if (row := next(rows, None)) is None or record.get("input") != output.format_input(row.values):
+                raise StateError(
+                    f"Result {row_count} in {output_file} is not for that row of the input, so the file was edited. "
+                    "Delete it and the results after it, or write to another path."
+                )
         report_progress(row_count, questions.row_count)
         with ThreadPoolExecutor(concurrency) as executor, graph.group_calls() as config:
 
@@ -57,29 +58,8 @@ def answer_file(
                     return {"input": row.values, "error": str(error)}
                 return {"input": row.values} | {name: result[name] for name in ("answer", "confidence", "status")}
 
-            rows = islice(questions.read_rows(), row_count, None)
             for record in executor.map(answer_row, rows, buffersize=concurrency * _LOOKAHEAD_FACTOR):
                 output.append_record(record)
                 row_count, error_count = row_count + 1, error_count + ("error" in record)
                 report_progress(row_count, questions.row_count)
     return BatchCounts(row_count, error_count)
-
-
-def _add_suffix(path: Path, suffix: str) -> Path:
-    return path.with_name(path.name + suffix)
-
-
-@contextmanager
-def _lock_output(output_file: Path) -> Iterator[None]:
-    """Two writers would each append every row. The system releases the lock of a killed process."""
-    lock = FileLock(_add_suffix(output_file, ".lock"), blocking=False)
-    try:
-        lock.acquire()
-    except Timeout as error:
-        raise InputError(f"Another process is writing {output_file}.") from error
-    except OSError as error:
-        raise InputError(f"Cannot write {output_file}: {error.strerror}.") from error
-    try:
-        yield
-    finally:
-        lock.release()

@@ -1,5 +1,6 @@
 """`entro-graph eval`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -47,3 +48,4 @@ def evaluate_dataset(
             report_progress=report_progress,
         )
     Console().print(render_summary(summary))
+    print(f"The report is in {output_directory / 'report.html'}.", file=sys.stderr)

@@ -7,6 +7,8 @@ from time import monotonic
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from entro_graph.errors import DecoderError
+
 _LOG_INTERVAL_SECONDS = 30
 
 
@@ -31,4 +33,8 @@ def show_progress() -> Iterator[Callable[[int, int], None]]:
                 remaining = f", about {task.time_remaining / 60:.0f} min left" if task.time_remaining else ""
                 console.print(f"{finished_count} of {total_count}{remaining}")
 
-        yield report_progress
+        try:
+            yield report_progress
+        except DecoderError, KeyboardInterrupt:
+            console.print("The finished results are saved. Run the same command to continue.")
+            raise

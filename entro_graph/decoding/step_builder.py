@@ -7,7 +7,7 @@ from entro_graph.decoding.protocol import StepFinishReason, StepOutput, StepRequ
 
 _CONTEXT_TOKEN_COUNT = 4  # decoding after a few predecessors keeps a token's leading space
 _MAX_WINDOW_LENGTH = 24
-_REPLACEMENT_CHARACTER = "\ufffd"
+REPLACEMENT_CHARACTER = "\ufffd"
 
 
 class ScoredToken(NamedTuple):
@@ -74,15 +74,15 @@ class StepBuilder:
         """Keep the last few of `token_ids`, from the start of a character."""
         for length in range(_CONTEXT_TOKEN_COUNT, _MAX_WINDOW_LENGTH):
             self._window = list(token_ids[-length:])
-            if not (text := self._tokenizer.decode(self._window)).startswith(_REPLACEMENT_CHARACTER):
+            if not (text := self._tokenizer.decode(self._window)).startswith(REPLACEMENT_CHARACTER):
                 break
-        self._emitted_length = len(text.rstrip(_REPLACEMENT_CHARACTER))
+        self._emitted_length = len(text.rstrip(REPLACEMENT_CHARACTER))
 
     def _append_text(self, token_id: int) -> bool:
         """Decode the token after its predecessors, and return whether the text ends in a whole character."""
         self._window.append(token_id)
         window_text = self._tokenizer.decode(self._window)
-        complete_text = window_text.rstrip(_REPLACEMENT_CHARACTER)
+        complete_text = window_text.rstrip(REPLACEMENT_CHARACTER)
         self.text += complete_text[self._emitted_length :]
         self._emitted_length = max(self._emitted_length, len(complete_text))
         is_complete = complete_text == window_text

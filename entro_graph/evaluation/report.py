@@ -20,13 +20,13 @@ def summarize_records(records: Mapping[str, Records]) -> dict[str, Any]:
 
 
 def _summarize_strategy(results: Records, baseline: Records) -> dict[str, Any]:
-    marks = [result["is_correct"] for result in results]
-    differences = [mark - other["is_correct"] for mark, other in zip(marks, baseline, strict=True)]
-    interval = stats.binomtest(sum(marks), len(marks)).proportion_ci(method="wilson")
+    correct_flags = [result["is_correct"] for result in results]
+    differences = [is_correct - other["is_correct"] for is_correct, other in zip(correct_flags, baseline, strict=True)]
+    interval = stats.binomtest(sum(correct_flags), len(correct_flags)).proportion_ci(method="wilson")
     action_counts = sum((Counter(result.get("action_counts", {})) for result in results), Counter[str]())
     return {
         "question_count": len(results),
-        "accuracy": fmean(marks),
+        "accuracy": fmean(correct_flags),
         "accuracy_interval": [float(interval.low), float(interval.high)],
         "paired_difference": fmean(differences),
         "paired_difference_interval": _compute_mean_interval(differences),
@@ -58,7 +58,8 @@ def _compute_auroc(results: Records) -> float | None:
     """Rank the answered questions only: an abstention's confidence is not about an answer."""
     answered = [result for result in results if result["answer"] is not None]
     right, wrong = (
-        [result["confidence"] for result in answered if result["is_correct"] == mark] for mark in (True, False)
+        [result["confidence"] for result in answered if result["is_correct"] == is_correct]
+        for is_correct in (True, False)
     )
     if not right or not wrong:
         return None

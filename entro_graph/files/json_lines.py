@@ -30,4 +30,4 @@ class JsonLinesFile:
 
     def append_record(self, record: dict[str, Any]) -> None:
         with self.path.open("ab") as file:
-            file.write(json.dumps(record).encode() + b"\n")
+            file.write(json.dumps(record, ensure_ascii=False).encode(errors="backslashreplace") + b"\n")

@@ -38,7 +38,9 @@ def open_manifest(
     # Parsing fills in the defaults of settings that the stored manifest predates.
     stored_settings = parse_model(ReasoningSettings, stored["settings"]).model_dump(mode="json")
     differences = [name for name, value in identity.items() if stored.get(name) != value]
-    differences += [name for name, value in values.items() if stored_settings[name] != value]
+    differences += [
+        f"{name} ({stored_settings[name]!r:.40})" for name, value in values.items() if stored_settings[name] != value
+    ]
     if differences:
         raise InputError(
             f"{result_files[0]} holds results with another {', '.join(differences)}. Write to another path."
@@ -52,12 +54,10 @@ def derive_question_seed(seed: int, question: str) -> int:
 
 
 def _read_manifest(path: Path, result_files: list[Path]) -> dict[str, Any] | None:
-    if not path.exists():
-        if existing := [file for file in result_files if file.exists() and file.stat().st_size]:
-            raise InputError(
-                f"{existing[0]} exists with no {path.name}, so it cannot be resumed. Write to another path."
-            )
+    if not (existing := [file for file in result_files if file.exists() and file.stat().st_size]):
         return None
+    if not path.exists():
+        raise InputError(f"{existing[0]} exists with no {path.name}, so it cannot be resumed. Write to another path.")
     try:
         manifest: dict[str, Any] = json.loads(path.read_bytes())
         check_schema_version(manifest, str(path))

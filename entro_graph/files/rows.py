@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -47,7 +48,18 @@ def read_lines(file: TextIO) -> Iterator[str]:
                 raise InputError(f"A line has more than {MAX_LINE_CHARACTERS} characters.")
             yield line
     except UnicodeDecodeError as error:
-        raise InputError(f"The file is not UTF-8 text ({error}). Save it as UTF-8.") from error
+        raise InputError(
+            f"The file is not UTF-8 text ({error}). Save it as UTF-8; in a spreadsheet, as CSV UTF-8."
+        ) from error
+
+
+def _parse_json(text: str) -> Any:
+    # pandas writes NaN for a missing value. Neither it nor an overflow could be written back as JSON.
+    return json.loads(
+        text,
+        parse_constant=lambda _: None,
+        parse_float=lambda digits: number if math.isfinite(number := float(digits)) else digits,
+    )
 
 
 def read_text_rows(file: TextIO) -> Iterator[Row]:
@@ -57,7 +69,7 @@ def read_text_rows(file: TextIO) -> Iterator[Row]:
 def read_json_lines(file: TextIO) -> Iterator[Row]:
     for row in read_text_rows(file):
         try:
-            yield Row(row.location, json.loads(row.values))
+            yield Row(row.location, _parse_json(row.values))
         except RecursionError, ValueError:
             yield Row(row.location, row.values, f"{row.location} is not JSON.")
 
@@ -65,7 +77,7 @@ def read_json_lines(file: TextIO) -> Iterator[Row]:
 def read_json_items(file: TextIO) -> Iterator[Row]:
     """Read a list, or BIG-bench's object with `examples`. Unlike the other formats, it is read whole."""
     try:
-        document = json.loads("".join(read_lines(file)))
+        document = _parse_json("".join(read_lines(file)))
     except (RecursionError, json.JSONDecodeError) as error:
         raise InputError(f"The file is not one JSON document ({error}). Name JSON Lines files .jsonl.") from error
     items = document.get("examples") if isinstance(document, dict) else document
@@ -98,13 +110,21 @@ def find_table(file: TextIO, is_header: Callable[[set[str]], bool]) -> Table | N
             columns = _make_names_unique(cells)
             if is_header({*map(normalize_name, [*cells, *columns])}):
                 candidates.append(Table(file, delimiter, columns, index))
-    # A title may be the question column's name too. Then the real header follows, before any other row.
-    first_index = min((table.header_index for table in candidates), default=0)
-    nearby = [table for table in candidates if table.header_index <= first_index + 2]
-    table = max(nearby, key=lambda table: sum(not name.startswith("column#") for name in table.columns), default=None)
+    # Under the wrong delimiter, a header is one cell or none that matches.
+    candidates.sort(key=lambda table: (table.header_index, -len(table.columns)))
+    table = next(iter(candidates), None)
+    if table and _count_names(table) == 1:  # it may be a title, above the real header
+        nearby = (other for other in candidates if other.header_index <= table.header_index + 2)
+        table = next((other for other in nearby if _count_names(other) > 1), table)
     if table and len(table.columns) == 1:  # so a comma belongs to the text
         return Table(file, _NO_DELIMITER, table.columns, table.header_index)
     return table
+
+
+def _count_names(table: Table) -> int:
+    """Return 0 if a cell reads as a sentence, as in a row of data."""
+    names = [name for name in table.columns if not name.startswith("column#")]
+    return len(names) if all(re.fullmatch(r"[^?.!]{1,40}", name) for name in names) else 0
 
 
 def guess_columns(file: TextIO) -> list[str]:
@@ -134,16 +154,40 @@ def _read_cells(
         lines.clear()
         line_number = reader.line_num + 1
         try:
-            yield line_number, [cell.replace("\r\n", "\n") for cell in next(reader)], None
+            cells = next(reader)
         except StopIteration:
             return
         except csv.Error as error:
-            if len(lines) > 1 and not is_lenient:  # the rows in between would be lost
-                raise InputError(f"line {line_number} opens a quotation mark that no cell closes.") from error
-            # Such as: "Hamlet" was written by whom?
-            cells = next(csv.reader(lines[:1], delimiter=delimiter, quoting=csv.QUOTE_NONE, skipinitialspace=True))
-            is_paired = all(cell.count('"') % 2 == 0 for cell in cells)
-            yield line_number, cells, None if is_paired else f"line {line_number} has an unpaired quotation mark."
+            if (repaired := _parse_padded_cells(lines, delimiter)) is None:
+                if len(lines) > 1 and not is_lenient:  # the rows in between would be lost
+                    raise InputError(f"line {line_number} opens a quotation mark that no cell closes.") from error
+                cells = _split_literally(lines[0], delimiter)  # such as: "Hamlet" was written by whom?
+                is_paired = all(cell.count('"') % 2 == 0 for cell in cells)
+                yield line_number, cells, None if is_paired else f"line {line_number} has an unpaired quotation mark."
+                continue
+            cells = repaired
+        # Two stray quotation marks can enclose whole rows, and still be valid CSV.
+        looks_like_rows = len(lines) > 1 and {line.count(delimiter) for line in lines} == {max(len(cells) - 1, 1)}
+        if looks_like_rows and delimiter == "\t":  # many programs write tabs with no quoting
+            for number, line in enumerate(lines, line_number):
+                yield number, _split_literally(line, delimiter), None
+        elif looks_like_rows and not is_lenient and all(line.partition(delimiter)[0].isdigit() for line in lines):
+            raise InputError(f"line {line_number} opens a quotation mark that encloses the numbered rows after it.")
+        else:
+            yield line_number, [cell.replace("\r\n", "\n") for cell in cells], None
+
+
+def _parse_padded_cells(lines: list[str], delimiter: str) -> list[str] | None:
+    """Parse a row that has spaces after a closing quotation mark, or return None."""
+    text = re.sub(rf'" +(?={re.escape(delimiter)}|\s*\z)', '"', "".join(lines))
+    try:
+        return next(csv.reader([text], delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error:
+        return None
+
+
+def _split_literally(line: str, delimiter: str) -> list[str]:
+    return [cell.lstrip(" ") for cell in line.rstrip("\r\n").split(delimiter)]
 
 
 def _make_names_unique(cells: list[str]) -> list[str]:

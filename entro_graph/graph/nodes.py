@@ -166,13 +166,14 @@ class ReasoningNodes:
     def _submit_steps(self, state: ReasoningState, config: RunnableConfig) -> _Iteration:
         start_time = time.monotonic()
         translator = self._create_translator(state)
-        tree, max_time = translator.tree, translator.settings.max_time
+        tree = translator.tree
         steps = [leaf for leaf in tree.leaves if "token_ids" not in leaf]
         steps = steps or find_unscored_steps(tree, translator.settings)
-        enforce_limits(self._preparer.limits, tree, steps)
+        enforce_limits(self._preparer.limits, tree, translator.settings, steps)
+        timeout = translator.compute_timeout(steps)
         future = self._model.decoder.submit_steps(
             [translator.create_request(step) for step in steps],
             run_id=config["configurable"][RUN_ID_KEY],
-            deadline=start_time + max_time - max(tree.elapsed_seconds, 0) if max_time else None,
+            deadline=None if timeout is None else start_time + timeout,
         )
         return _Iteration(state, translator, steps, start_time, future)

@@ -19,6 +19,8 @@ from entro_graph.reasoning.text import THINKING_START, ends_with_marker, has_sto
 from entro_graph.reasoning.tree import Step, Tree, derive_seed, get_branch
 from entro_graph.settings import ReasoningSettings
 
+JSON_GRACE_SECONDS = 30  # after max_time; unlike other values, a JSON value can be thousands of tokens long
+
 
 def count_value_tokens(answer_format: AnswerFormat, tokenizer: Tokenizer) -> int:
     """Return the most tokens that the forced marker and value can take."""
@@ -71,12 +73,20 @@ class StepTranslator:
             prefix_ids = self.tokenizer.encode(get_conclusion_prefix(text))
             return replace(request, forced_token_ids=prefix_ids[: step["max_tokens"]])
         prefix_ids = self._encode_value_prefix(step, answer_format)
-        if isinstance(answer_format, JsonFormat):
-            # Greedy values would agree by construction wherever the chains go straight to the marker.
-            request = replace(request, sampling=sampling, stopping_criteria=None)
         # A value is a few tokens, and a fragment of one would be a wrong vote.
         constraint = self._create_constraint(answer_format)
-        return replace(request, forced_token_ids=prefix_ids, constraint=constraint, ignores_deadline=True)
+        request = replace(request, forced_token_ids=prefix_ids, constraint=constraint, ignores_deadline=True)
+        if isinstance(answer_format, JsonFormat):
+            # Greedy values would agree by construction wherever the chains go straight to the marker.
+            request = replace(request, sampling=sampling, stopping_criteria=None, ignores_deadline=False)
+        return request
+
+    def compute_timeout(self, steps: list[Step]) -> float | None:
+        """Return the seconds that `steps` may take."""
+        if self.settings.max_time is None:
+            return None
+        has_json_value = isinstance(self.answer_format, JsonFormat) and any(step["phase"] == "value" for step in steps)
+        return self.settings.max_time - self.tree.elapsed_seconds + JSON_GRACE_SECONDS * has_json_value
 
     def record_output(self, step: Step, output: StepOutput) -> dict[str, Any]:
         """Return the fields that `output` adds to `step`."""
@@ -133,6 +143,8 @@ class StepTranslator:
                 return (
                     {"finish_reason": "answer"} if not is_eos and ends_with_marker(text, answer_format.marker) else {}
                 )
+            if output.finish_reason in ("length", "deadline"):  # part of a number is valid too
+                return {"answer": None}
             value_ids = output.token_ids[len(self._encode_value_prefix(step, answer_format)) : -1 if is_eos else None]
             return {"answer": answer_format.parse_value(self.tokenizer.decode(value_ids), text)}
         if step["phase"] == "value":

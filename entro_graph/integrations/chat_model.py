@@ -1,27 +1,27 @@
 """`ChatEntro`."""
 
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from functools import partial
 from operator import itemgetter
 from typing import Any, Self, override
 
 from langchain_core.language_models import BaseChatModel, LanguageModelInput, ModelProfile
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.output_parsers import JsonOutputParser, PydanticOutputParser
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables import Runnable, RunnableLambda, RunnableMap, RunnablePassthrough
 from langchain_core.tools import BaseTool
-from langchain_core.utils.function_calling import convert_to_json_schema, convert_to_openai_tool
-from langchain_core.utils.pydantic import is_basemodel_subclass
+from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import ConfigDict, Field, PrivateAttr, SecretStr, model_validator
 
 from entro_graph.graph.builder import create_reasoning_graph
 from entro_graph.graph.compiled import ReasoningGraph
 from entro_graph.integrations.chat_turn import ChatTurn
 from entro_graph.integrations.nesting import hide_inner_messages
-from entro_graph.integrations.replies import split_into_chunks
+from entro_graph.integrations.replies import ReplyContents, split_into_chunks
+from entro_graph.integrations.structured_output import create_json_schema, describe_for_tracing, parse_structured_reply
 from entro_graph.integrations.tool_calls import select_tools
 from entro_graph.models.loading import load_model
-from entro_graph.settings import DEFAULT_MODEL, ReasoningSettings
+from entro_graph.settings import DEFAULT_MODEL, ReasoningSettings, parse_settings
 
 _SETTING_NAMES = {"temperature": "temperature", "max_tokens": "max_chain_tokens", "timeout": "max_time", "stop": "stop"}
 # Output always follows the schema, and a reply holds at most one call.
@@ -29,7 +29,7 @@ _IGNORED_ARGUMENTS = {"strict", "parallel_tool_calls", "stream", "ls_structured_
 
 
 class ChatEntro(BaseChatModel):
-    """A chat model whose reply is the vote of a reasoning tree. A call's keyword arguments can be any setting."""
+    """A chat model whose reply is the vote of a reasoning tree. Any setting can be a keyword, here or in a call."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -43,6 +43,8 @@ class ChatEntro(BaseChatModel):
     stop: list[str] | None = None
     timeout: float | None = None
     """Seconds after which answers are forced."""
+    include_reasoning: bool = True
+    """Puts the winning chain in a `reasoning` content block."""
     include_trace: bool = False
     """Adds `reasoning_trace` to `response_metadata`."""
     streaming: bool = False
@@ -52,6 +54,14 @@ class ChatEntro(BaseChatModel):
     """With `base_url` and `api_key`, an option of `load_model` for an inference server."""
 
     _graph: ReasoningGraph = PrivateAttr()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _collect_settings(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """Accept each setting as a keyword, as a call does."""
+        names = values.keys() & ReasoningSettings.model_fields.keys() - cls.model_fields.keys()
+        settings = parse_settings(values.get("settings")) | {name: values[name] for name in names}
+        return {name: value for name, value in values.items() if name not in names} | {"settings": settings}
 
     @model_validator(mode="after")
     def _validate_settings(self) -> Self:
@@ -84,6 +94,7 @@ class ChatEntro(BaseChatModel):
             "dtype": model.dtype,
             "quantization": model.quantization,
             "backend": model.backend,
+            "include_reasoning": self.include_reasoning,
             "include_trace": self.include_trace,
             "settings": self.settings.override(**self._get_overrides({})).model_dump(mode="json"),
         }
@@ -125,19 +136,14 @@ class ChatEntro(BaseChatModel):
     def with_structured_output(
         self, schema: dict[str, Any] | type, *, include_raw: bool = False, **kwargs: Any
     ) -> Runnable[LanguageModelInput, Any]:
-        """Return an instance of a pydantic `schema`, or plain JSON. Every `method` constrains decoding alike."""
+        """Return an instance of `schema`, or plain JSON for a dict. Every `method` constrains decoding alike."""
         method = kwargs.pop("method", "json_schema")
-        is_plain_schema = isinstance(schema, dict) and not {"title", "name", "function"} & {*schema}
-        json_schema = schema if is_plain_schema else convert_to_json_schema(schema)
         model = self.bind(
-            response_format={"type": "json_schema", "json_schema": {"schema": _get_full_schema(schema) or json_schema}},
-            ls_structured_output_format={"kwargs": {"method": method}, "schema": json_schema},
+            response_format={"type": "json_schema", "json_schema": {"schema": create_json_schema(schema)}},
+            ls_structured_output_format={"kwargs": {"method": method}, "schema": describe_for_tracing(schema)},
             **kwargs,
         )
-        is_class = isinstance(schema, type) and is_basemodel_subclass(schema)
-        parser: Any = PydanticOutputParser(pydantic_object=schema) if is_class else JsonOutputParser()  # type: ignore[arg-type]
-        # A lambda parses the whole reply, where a streaming parser would pass over an empty one in silence.
-        parse_reply: Runnable[Any, Any] = RunnableLambda(lambda message: parser.parse(message.text))
+        parse_reply: Runnable[Any, Any] = RunnableLambda(partial(parse_structured_reply, schema))
         if not include_raw:
             return model | parse_reply
         parsed = RunnablePassthrough.assign(parsed=itemgetter("raw") | parse_reply, parsing_error=lambda _: None)
@@ -148,19 +154,19 @@ class ChatEntro(BaseChatModel):
     def _generate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
-        turn = self._create_turn(stop, kwargs)
+        turn = self._create_turn(messages, stop, kwargs)
         while context := turn.get_next_context():
             turn.add_result(self._graph.invoke({"messages": messages}, hide_inner_messages(), context=context))
-        return ChatResult(generations=[ChatGeneration(message=turn.create_message(self.include_trace))])
+        return ChatResult(generations=[ChatGeneration(message=turn.create_message())])
 
     @override
     async def _agenerate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
-        turn = self._create_turn(stop, kwargs)
+        turn = self._create_turn(messages, stop, kwargs)
         while context := turn.get_next_context():
             turn.add_result(await self._graph.ainvoke({"messages": messages}, hide_inner_messages(), context=context))
-        return ChatResult(generations=[ChatGeneration(message=turn.create_message(self.include_trace))])
+        return ChatResult(generations=[ChatGeneration(message=turn.create_message())])
 
     @override
     def _stream(
@@ -184,16 +190,12 @@ class ChatEntro(BaseChatModel):
             if value is not None and name not in _IGNORED_ARGUMENTS
         }
 
-    def _create_turn(self, stop: list[str] | None, arguments: dict[str, Any]) -> ChatTurn:
+    def _create_turn(self, messages: list[BaseMessage], stop: list[str] | None, arguments: dict[str, Any]) -> ChatTurn:
         tools = [convert_to_openai_tool(tool) for tool in arguments.pop("tools", None) or ()]
         tool_choice, response_format = arguments.pop("tool_choice", None), arguments.pop("response_format", None)
+        contents = ReplyContents(*(arguments.pop(name, getattr(self, name)) for name in ReplyContents._fields))
         settings = self.settings.override(**self._get_overrides(arguments | {"stop": stop}))
-        return ChatTurn(settings, tools, tool_choice, response_format)
-
-
-def _get_full_schema(schema: Any) -> dict[str, Any] | None:
-    """LangChain's conversion drops the definitions of a recursive model."""
-    return schema.model_json_schema() if hasattr(schema, "model_json_schema") else None
+        return ChatTurn(messages, settings, tools, tool_choice, response_format, contents)
 
 
 def _split_result(result: ChatResult) -> Iterator[ChatGenerationChunk]:

@@ -7,6 +7,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import ensure_config
 from langgraph.constants import TAG_HIDDEN
 
+from entro_graph.errors import InputError
 from entro_graph.graph.compiled import ReasoningGraph
 from entro_graph.settings import ReasoningSettings, parse_settings
 
@@ -17,13 +18,10 @@ def hide_inner_messages(config: RunnableConfig | None = None) -> RunnableConfig:
     return config | {"tags": [*config.get("tags", []), TAG_HIDDEN]}
 
 
-def remove_checkpointer(graph: ReasoningGraph) -> ReasoningGraph:
-    """Return a graph that keeps no history, and stores no tree in a parent's checkpoints."""
-    return graph.copy({"checkpointer": False})
-
-
 def parse_overrides(graph: ReasoningGraph, settings: ReasoningSettings | Mapping[str, Any] | None) -> dict[str, Any]:
     """Return `settings` as a call's context, and raise now if the graph would reject it."""
+    if not isinstance(graph, ReasoningGraph):
+        raise InputError(f"graph must come from create_reasoning_graph, and is a {type(graph).__name__}.")
     overrides = parse_settings(settings)
     graph.preparer.resolve_settings(overrides)
     return overrides

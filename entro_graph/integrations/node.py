@@ -39,6 +39,9 @@ def create_reasoning_node(
     context = parse_overrides(graph, settings)
     # The parent's checkpointer stores the run, so two nodes never share a thread.
     graph = graph.copy({"checkpointer": None})
+    keys = [key for key in (output_key, confidence_key, status_key, trace_key) if key]
+    if len({*keys}) < len(keys):
+        raise InputError(f"The node would write one key twice: {keys}.")
     result_names = {confidence_key: "confidence", status_key: "status", trace_key: "reasoning_trace"}
 
     def create_input(state: Any) -> dict[str, Any]:

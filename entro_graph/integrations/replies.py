@@ -3,7 +3,7 @@
 import json
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.messages.ai import UsageMetadata
@@ -11,8 +11,14 @@ from langchain_core.messages.tool import ToolCall, tool_call, tool_call_chunk
 
 from entro_graph.reasoning.text import THINKING_END, THINKING_START, cut_at_stop
 from entro_graph.reasoning.trace import get_winning_text
+from entro_graph.reasoning.voting import BUDGET_REASONS
 
 _BLOCK_FORMAT = {"output_version": "v1"}  # tells LangChain and other providers that the content holds standard blocks
+
+
+class ReplyContents(NamedTuple):
+    include_reasoning: bool
+    include_trace: bool
 
 
 def parse_tool_call(result: Mapping[str, Any]) -> ToolCall | None:
@@ -22,18 +28,22 @@ def parse_tool_call(result: Mapping[str, Any]) -> ToolCall | None:
     return tool_call(name=call["name"], args=call["arguments"], id=f"call_{uuid.uuid4().hex[:24]}")
 
 
-def create_reply(results: Sequence[Mapping[str, Any]], call: ToolCall | None, *, include_trace: bool) -> AIMessage:
+def create_reply(results: Sequence[Mapping[str, Any]], call: ToolCall | None, contents: ReplyContents) -> AIMessage:
     """The last of `results` gives the reply, and all of them count in the usage."""
     result = results[-1]
     trace = result["reasoning_trace"]
     reasoning, text = _split_reasoning(result)
     text = "" if call else cut_at_stop(text, trace["settings"]["stop"])
-    blocks: list[Any] = [{"type": "reasoning", "reasoning": reasoning}] if reasoning else []
+    blocks: list[Any] = (
+        [{"type": "reasoning", "reasoning": reasoning}] if reasoning and contents.include_reasoning else []
+    )
     blocks.append(dict(call) if call else {"type": "text", "text": text})
     input_tokens, output_tokens = (
         sum(item["reasoning_trace"]["usage"][name] for item in results) for name in ("input_tokens", "output_tokens")
     )
-    finish_reason = "tool_calls" if call else "length" if result["status"] == "truncated" else "stop"
+    has_cut_chain = any(chain["finish_reason"] in BUDGET_REASONS for chain in trace["chains"])
+    is_cut = result["status"] == "truncated" or (has_cut_chain and not trace["votes"])
+    finish_reason = "tool_calls" if call else "length" if is_cut else "stop"
     return AIMessage(
         blocks,
         tool_calls=[call] if call else [],
@@ -44,11 +54,11 @@ def create_reply(results: Sequence[Mapping[str, Any]], call: ToolCall | None, *,
             "model_name": trace["model"],
             **_BLOCK_FORMAT,
             "finish_reason": finish_reason,
-            "confidence": result["confidence"],
+            "confidence": min(item["confidence"] for item in results),
             "status": result["status"],
             "seed": trace["settings"]["seed"],
         }
-        | ({"reasoning_trace": trace} if include_trace else {}),
+        | ({"reasoning_trace": trace} if contents.include_trace else {}),
     )
 
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from entro_graph.errors import InputError
 from entro_graph.graph.compiled import ReasoningGraph
-from entro_graph.integrations.nesting import hide_inner_messages, parse_overrides, remove_checkpointer
+from entro_graph.integrations.nesting import hide_inner_messages, parse_overrides
 from entro_graph.settings import ReasoningSettings
 
 _DESCRIPTION = (
@@ -30,7 +30,8 @@ def create_reasoning_tool(
     settings: ReasoningSettings | Mapping[str, Any] | None = None,
 ) -> StructuredTool:
     """Return a tool whose content is the answer and its confidence, and whose artifact is the trace."""
-    graph, context = remove_checkpointer(graph), parse_overrides(graph, settings)
+    context = parse_overrides(graph, settings)
+    graph = graph.copy({"checkpointer": False})  # keeps no history, and stores no tree in an agent's checkpoints
 
     def answer_question(question: str) -> tuple[str, dict[str, Any]]:
         with _report_input_errors():

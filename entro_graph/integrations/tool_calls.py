@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from entro_graph.errors import InputError
+from entro_graph.json_schema import relocate_schema
 
 _REPLY_NAME = "answer_user"
 _CALL_INSTRUCTION = (
@@ -31,12 +32,12 @@ def select_tools(tools: Sequence[Mapping[str, Any]], tool_choice: Any) -> tuple[
 
 def create_call_settings(functions: Sequence[Mapping[str, Any]], *, is_required: bool) -> dict[str, Any]:
     """A chain's answer is `{"name", "arguments"}`, or has no `arguments` if it calls no tool."""
-    definitions: dict[str, Any] = {}
-    options, lines = [], ["You can call these tools:"]
+    options: list[dict[str, Any]] = []
+    lines = ["You can call these tools:"]
     for function in functions:
         parameters = {"type": "object", "properties": {}, **function.get("parameters", {})}
         lines.append(f"- {function['name']}: {function.get('description', '')} Arguments: {_describe(parameters)}")
-        definitions |= parameters.pop("$defs", {})  # references start at the root
+        parameters = relocate_schema(parameters, f"/anyOf/{len(options)}/properties/arguments")
         options.append(_create_object_schema({"name": {"const": function["name"]}, "arguments": parameters}))
     if not is_required:
         reply_name = _REPLY_NAME
@@ -47,7 +48,7 @@ def create_call_settings(functions: Sequence[Mapping[str, Any]], *, is_required:
     lines.append(_CALL_INSTRUCTION)
     return {
         "answer_type": "json",
-        "answer_schema": {"anyOf": options} | ({"$defs": definitions} if definitions else {}),
+        "answer_schema": {"anyOf": options},
         "answer_instruction": "\n".join(lines),
         "choices": None,
     }

@@ -119,9 +119,9 @@ class _Planner:
         """A JSON value has no natural length, so it may also take its chain's share of the free tokens."""
         for chain in self._plan.chains:
             for child in (child for child in chain.children if child["phase"] == "value"):
-                room = self._budget["chain_tokens"] - len(self._tree.get_token_ids(child))
+                remaining_tokens = self._budget["chain_tokens"] - len(self._tree.get_token_ids(child))
                 reserve = self._get_reserve(self._tree.steps[chain.step_id])
-                child["max_tokens"] = min(reserve + max(free_tokens, 0) // len(self._active), room)
+                child["max_tokens"] = min(reserve + max(free_tokens, 0) // len(self._active), remaining_tokens)
 
     def _get_reserve(self, leaf: Step) -> int:
         return self._budget["value_tokens"] if leaf["phase"] == "conclusion" else self._reserve

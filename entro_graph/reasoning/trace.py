@@ -26,7 +26,7 @@ class Result(TypedDict):
 
 def create_result(tree: Tree, settings: ReasoningSettings, answer_format: AnswerFormat | None, opening: str) -> Result:
     """`answer_format` is None for an open reply. `opening` is the thinking tag that the prompt left open."""
-    truncations = plan_iteration(tree, settings).truncations
+    truncations = plan_iteration(tree, settings).truncations | _find_cut_values(tree, settings)
     leaves = [leaf for leaf in tree.leaves if tree.get_token_ids(leaf)]
     weights = _compute_weights(tree, [leaf for leaf in leaves if not leaf.get("is_pruned")], settings)
     chains = [
@@ -81,6 +81,20 @@ def _get_status(vote: VoteResult, settings: ReasoningSettings) -> Status:
     if vote.confidence < settings.min_confidence:
         return "low_confidence"
     return "truncated" if vote.winner.is_truncated else "answered"
+
+
+def _find_cut_values(tree: Tree, settings: ReasoningSettings) -> dict[str, str]:
+    """Return the budget that cut off each unfinished JSON value."""
+    reasons = {
+        "deadline": "max_time",
+        "length": "max_chain_tokens" if settings.max_chain_tokens else "max_total_tokens",
+    }
+    leaves = tree.leaves if settings.answer_type == "json" else []
+    return {
+        leaf["id"]: reasons[leaf["finish_reason"]]
+        for leaf in leaves
+        if leaf["finish_reason"] in reasons and leaf["phase"] == "value"
+    }
 
 
 def _get_written_path(tree: Tree, leaf: Step) -> list[Step]:

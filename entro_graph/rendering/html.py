@@ -64,7 +64,9 @@ def _select_tree_data(result: Mapping[str, Any]) -> dict[str, Any]:
             ],
         }
     except (AttributeError, KeyError, TypeError) as error:
-        raise InputError(f"This is not a finished result with a reasoning_trace: {error!r}.") from error
+        raise InputError(
+            f"This is not a finished result, a trace, or response_metadata with a reasoning_trace ({error!r})."
+        ) from error
 
 
 def _create_page(title: str, script_names: list[str], data: Mapping[str, Any]) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rich.console import Group
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 _COLUMNS = {
@@ -16,7 +16,15 @@ _COLUMNS = {
 
 
 def render_summary(summary: Mapping[str, Any]) -> Group:
-    table = Table("strategy", "accuracy, %", "difference", *_COLUMNS, box=None, pad_edge=False, header_style="dim")
+    table = Table(
+        Column("strategy", overflow="fold"),
+        "accuracy, %",
+        "difference",
+        *_COLUMNS,
+        box=None,
+        pad_edge=False,
+        header_style="dim",
+    )
     notes = [Text(f"95% intervals; differences are paired with {summary['baseline']}.", style="dim")]
     for name, figures in summary["strategies"].items():
         table.add_row(

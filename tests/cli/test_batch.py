@@ -34,6 +34,7 @@ def read_records(directory):
         ("in.CSV", "\ufeffQuestion\r\n\r\nID;QUESTION ;\r\n;;\r\n1;{};\r\n\r\n2; {};\r\n".format(*QUESTIONS)),
         ("in.csv", "sep=;\nSurvey, March\nquestion;note\r{};a\r{}".format(*QUESTIONS)),
         ("in.tsv", "id\tquestion\n1\t{}\n2\t{}\n".format(*QUESTIONS)),
+        ("in.csv", ',question,type\n0,"{}" ,question\n1,{},bug\n'.format(*QUESTIONS)),
         ("in.txt", "id\tquestion\n1\t{}\n2\t{}\n".format(*QUESTIONS)),
         ("in.txt", "\ufeff{}\r\n \r\n{}".format(*QUESTIONS)),
         ("in.jsonl", f"\ufeff{json.dumps({'Question': QUESTIONS[0]})}\r\n\r\n{json.dumps(QUESTIONS[1])}"),
@@ -55,6 +56,9 @@ def test_files_as_people_save_them(run_batch, tmp_path, name, content):
         ("in.jsonl", '{"id": 1, "text": "How many?"}', "the columns are: 'id', 'text'."),
         ("in.csv", 'id,question\n1,"How many?\n2,"And, now?"\n', "line 2 opens a quotation mark"),
         ("in.csv", "question\nHow many?".encode("utf-16"), "Save it as UTF-8"),
+        ("in.csv", 'id,question\n1,"How many?\n2,And now?\n3,A nail of 5"\n', "encloses the numbered rows"),
+        ("in.jsonl", '[\n{"question":\n"How many?"}]', "belongs in a .json file"),
+        ("in.csv", "", "it is empty"),
         ("in.csv", "question\n", "no questions"),
     ],
 )
@@ -68,7 +72,7 @@ def test_bad_rows_are_recorded_in_order_with_their_columns(run_batch, tmp_path):
     assert run_batch(content, "--question-column", "Text") == (0, "5 rows, 3 with an error.\n")
     records = read_records(tmp_path)
     assert [record.get("answer") or record["error"][:20] for record in records] == [
-        "1", "line 3 has an empty ", "line 4 has more cell", "The prompt has 9046 ", "5",
+        "1", "line 3 has an empty ", "line 4 has more cell", "The prompt has 9004 ", "5",
     ]  # fmt: skip
     assert records[0] == {
         "input": {"id": "a", "text": "How many: 1?"},
@@ -90,6 +94,33 @@ def test_rerun_repairs_a_file_cut_at_any_byte(run_batch, tmp_path, output_name):
         assert (tmp_path / output_name).read_bytes() == complete
 
 
+@pytest.mark.parametrize("output_name", ["out.jsonl", "out.csv"])
+def test_output_with_a_deleted_result_is_refused_and_a_deleted_output_starts_anew(run_batch, tmp_path, output_name):
+    run_batch(CLEAN, output_name=output_name)
+    lines = (tmp_path / output_name).read_bytes().splitlines(keepends=True)
+    (tmp_path / output_name).write_bytes(b"".join([*lines[:-2], lines[-1]]))
+    assert "Result 1 in" in run_batch(CLEAN, output_name=output_name)[1]
+    (tmp_path / output_name).unlink()
+    assert run_batch(CLEAN, "--seed", 2, output_name=output_name)[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("in.csv", "question\nQuestion, how many is 1?", [{"question": "Question, how many is 1?"}]),
+        (
+            "in.tsv",
+            'n\tquestion\na\t"Who?\nb\tIs it 5"\n',
+            [{"n": "a", "question": '"Who?'}, {"n": "b", "question": 'Is it 5"'}],
+        ),
+        ("in.jsonl", '{"question": "Is it?", "a": NaN, "b": 1e400}', [{"question": "Is it?", "a": None, "b": "1e400"}]),
+    ],
+)
+def test_odd_values_stay_in_their_rows(run_batch, tmp_path, name, content, expected):
+    run_batch(content, name=name)
+    assert [record["input"] for record in read_records(tmp_path)] == expected
+
+
 def test_results_of_another_run_are_never_overwritten(run_batch, tmp_path):
     run_batch(CLEAN)
     records = read_records(tmp_path)
@@ -107,7 +138,10 @@ def test_decoder_fault_stops_the_run_and_a_rerun_completes_it(run_batch, tmp_pat
             raise DecoderError("The server is down.")
         return get_replies(prompt)
 
-    assert run_batch(CLEAN, replies=fail_second_row) == (1, "Error: The server is down.\n")
+    assert run_batch(CLEAN, replies=fail_second_row) == (
+        1,
+        "The finished results are saved. Run the same command to continue.\nError: The server is down.\n",
+    )
     run_batch(CLEAN)
     assert [record["answer"] for record in read_records(tmp_path)] == ["1", "2"]
 

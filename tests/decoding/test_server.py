@@ -1,6 +1,8 @@
+import gc
 import json
 import logging
 import pickle
+import threading
 import traceback
 
 import pytest
@@ -17,6 +19,7 @@ from tests.helpers import (
     create_tiny_model,
     decode_steps,
     summarize_tree,
+    wait_until,
 )
 
 SETTINGS = {"seed": 2, "min_chains": 2, "max_chains": 4, "max_step_tokens": 6, "max_total_tokens": 260}
@@ -105,6 +108,22 @@ def test_api_key_appears_in_no_trace_checkpoint_log_or_error(vllm, caplog, monke
         texts += traceback.format_exception(error_info.value)
     stored = pickle.dumps([list(saver.list(None)), dict(saver.writes)])
     assert KEY not in "".join([*texts, caplog.text, repr(stored)])
+
+
+def test_server_that_ignores_logit_bias_is_an_error(vllm, monkeypatch):
+    model, complete = vllm.load_model(), vllm.complete
+    monkeypatch.setattr(vllm, "complete", lambda body: complete(body | {"logit_bias": {}}))
+    with pytest.raises(DecoderError, match="logit_bias"):
+        decode_steps(model, [create_request([9], forced_token_ids=model.tokenizer.encode("The answer"))])
+
+
+def test_dropped_model_stops_its_thread(vllm):
+    threads = set(threading.enumerate())
+    model = vllm.load_model()
+    (thread,) = (thread for thread in set(threading.enumerate()) - threads if thread.name == "entro-graph-client")
+    del model
+    gc.collect()
+    wait_until(lambda: not thread.is_alive())
 
 
 def test_openai_credentials_are_not_sent(vllm, monkeypatch):

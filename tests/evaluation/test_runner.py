@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from filelock import FileLock
 
 from entro_graph.errors import InputError
 from entro_graph.evaluation.datasets import Example
@@ -34,6 +35,18 @@ def test_summary_counts_failures_as_wrong_and_prompts_hold_no_expected_answer(tm
     assert json.loads((tmp_path / "summary.json").read_text())["strategies"] == summary["strategies"]
     assert prompts
     assert not any("9" in prompt for prompt in prompts)
+
+
+def test_expected_answer_outside_the_choices_is_refused(tmp_path):
+    with pytest.raises(InputError, match="'Billing' is not among"):
+        evaluate_strategies(
+            create_graph([], choices=["Sales", "Bug"]), [Example("Alpha?", "Billing")], ["cot"], tmp_path
+        )
+
+
+def test_second_writer_is_refused(tmp_path):
+    with FileLock(tmp_path / "results.jsonl.lock"), pytest.raises(InputError, match="Another process"):
+        evaluate_strategies(create_graph([]), EXAMPLES, ["cot"], tmp_path)
 
 
 def test_rerun_resumes_after_a_torn_line(tmp_path):

@@ -5,6 +5,7 @@ import pytest
 
 from entro_graph import create_reasoning_graph
 from entro_graph.errors import SettingsError
+from entro_graph.graph import requests
 from tests.helpers import QUESTION, create_scripted_graph
 
 NODE = {"type": "object", "properties": {"next": {"anyOf": [{"$ref": "#/$defs/Node"}, {"type": "null"}]}}}
@@ -29,6 +30,17 @@ def test_value_may_take_the_rest_of_the_budget():
     value = json.dumps([1] * 100)
     settings = {"strategy": "cot", "answer_schema": {"type": "array"}, "max_total_tokens": 340}
     assert create_scripted_graph([f"The answer is {value}"], settings=settings).invoke(QUESTION)["answer"] == value
+
+
+def test_max_time_bounds_an_endless_value(tiny_model, monkeypatch):
+    monkeypatch.setattr(requests, "JSON_GRACE_SECONDS", 0.05)
+    settings = {
+        "strategy": "cot",
+        "max_time": 0.01,
+        "answer_schema": {"type": "array", "minItems": 999, "items": {"const": 1}},
+    }
+    result = create_reasoning_graph(tiny_model, settings=settings).invoke(QUESTION)
+    assert (result["status"], result["reasoning_trace"]["finish_reason"]) == ("no_answer", "max_time")
 
 
 def test_chain_with_no_marker_gets_a_forced_value():

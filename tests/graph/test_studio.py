@@ -108,7 +108,7 @@ def test_context_cannot_choose_the_model(client, tiny_directory):
     assert (trace["model"], trace["backend"]) == (str(tiny_directory), "paged")
 
 
-@pytest.mark.parametrize("field", ["settings", "budget", "steps"])
+@pytest.mark.parametrize("field", ["settings", "budget", "steps", "progress"])
 def test_edited_state_cannot_exceed_the_limits(client, paused_thread, field):
     run = client.threads.get_state(paused_thread)["values"]["run"]
     roots = {
@@ -119,6 +119,7 @@ def test_edited_state_cannot_exceed_the_limits(client, paused_thread, field):
         "settings": {"run": run | {"settings": run["settings"] | {"max_chains": 500}}},
         "budget": {"run": run | {"budget": run["budget"] | {"total_tokens": 10**6}}},
         "steps": {"steps": roots},
+        "progress": {"progress": {"elapsed_seconds": -1e9, "decoded_tokens": 0, "step_count": 1}},
     }[field]
     client.threads.update_state(paused_thread, update, as_node="generate_step")
     with pytest.raises(Exception, match="operator's limit"):

@@ -1,8 +1,10 @@
 import asyncio
 import json
+from typing import Annotated, NotRequired, TypedDict
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware.summarization import DEFAULT_SUMMARY_PROMPT
 from langchain_core.caches import InMemoryCache
 from langchain_core.exceptions import OutputParserException
 from langchain_core.language_models import GenericFakeChatModel
@@ -84,7 +86,15 @@ def test_temperature_zero_does_not_count_copies_as_agreement():
 
 def test_cache_key_covers_every_setting():
     cache, model = InMemoryCache(), ScriptedDecoder([LONG_REPLY]).as_model()
-    variants = [{}, {"settings": {"epsilon": 0.1}}, {"temperature": 0.2}, {"max_tokens": 90}, {"stop": ["x"]}]
+    variants = [
+        {},
+        {"settings": {"epsilon": 0.1}},
+        {"temperature": 0.2},
+        {"top_k": 3},
+        {"include_reasoning": False},
+        {"max_tokens": 90},
+        {"stop": ["x"]},
+    ]
     for options in variants * 2:
         ChatEntro(model=model, cache=cache, **options).invoke(QUESTION)
     ChatEntro(model=model, cache=cache).invoke(QUESTION, max_chains=2)
@@ -107,6 +117,66 @@ def test_chains_vote_on_valid_canonical_json():
     assert result["parsed"] == Order(item="tea", count=2)
     votes = result["raw"].response_metadata["reasoning_trace"]["votes"]
     assert votes == {'{"count": 2, "item": "tea"}': 2, '{"count": 1, "item": "jam"}': 1}
+
+
+class Note(TypedDict):
+    text: Annotated[str | None, ..., "What was said"]
+    author: NotRequired[str]
+
+
+NUMBERS = {"title": "Numbers", "type": "array", "items": {"type": "integer"}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "invalid", "expected"),
+    [
+        (NUMBERS, ["a"], [1]),
+        ({"type": "json_schema", "json_schema": {"name": "numbers", "schema": NUMBERS}}, {}, [1]),
+        (list[int], ["a"], [1]),
+        (Note, {}, {"text": None}),
+    ],
+)
+def test_each_form_of_a_schema_applies_whole(schema, invalid, expected):
+    chat = create_chat([f"The answer is {json.dumps(value)}" for value in (invalid, invalid, expected)])
+    assert chat.with_structured_output(schema).invoke("List them.") == expected
+
+
+def test_tools_keep_their_own_definitions():
+    def describe_tool(name, key, kind):
+        parameters = {"properties": {"value": {"$ref": f"#/{key}/Item"}}, key: {"Item": {"type": kind}}}
+        return {"type": "function", "function": {"name": name, "parameters": parameters}}
+
+    tools = [
+        describe_tool("a", "$defs", "string"),
+        describe_tool("b", "$defs", "integer"),
+        describe_tool("c", "definitions", "null"),
+    ]
+    calls = [{"name": "a", "arguments": {"value": value}} for value in (1, 1, "text")]
+    reply = create_chat([f"The answer is {json.dumps(call)}" for call in calls]).bind_tools(tools).invoke("Go.")
+    assert reply.tool_calls[0]["args"] == {"value": "text"}
+
+
+def test_call_cut_off_by_max_tokens_is_not_replaced_by_a_guess():
+    chat = create_chat(
+        lambda prompt: [write_call(kind="red " * 99) if "You can call" in prompt else "The answer is 2."], max_tokens=40
+    )
+    reply = chat.bind_tools([count_fruit]).invoke(QUESTION)
+    assert (reply.text, reply.tool_calls) == ("", [])
+    assert (reply.response_metadata["status"], reply.response_metadata["finish_reason"]) == ("no_answer", "length")
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [
+        "How much do two lamps cost? Reply as JSON.",
+        [("system", "Always reply in YAML."), ("user", QUESTION)],
+        "What is the capital of France, and how many people live there?",
+        DEFAULT_SUMMARY_PROMPT.format(messages=QUESTION),
+    ],
+    ids=["format", "system", "two questions", "summary"],
+)
+def test_prompt_that_a_short_answer_would_not_satisfy_gets_the_whole_reply(messages):
+    assert create_chat([LONG_REPLY]).invoke(messages).text == LONG_REPLY
 
 
 def test_structured_output_with_no_valid_chain_raises():

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import openai
 
 from entro_graph.decoding.protocol import TOP_LOGPROB_COUNT, SamplingParameters, Tokenizer
+from entro_graph.decoding.step_builder import REPLACEMENT_CHARACTER
 from entro_graph.errors import DecoderError, OverloadedError
 
 _MAX_CONNECTIONS = 512
 _MIN_SCORE = -1e4
-_REPLACEMENT_CHARACTER = "\ufffd"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,7 +106,8 @@ class CompletionClient:
             )
         except (IndexError, KeyError, TypeError, ValueError):
             raise DecoderError(
-                f"{self._options.base_url} returned no token ids with log-probabilities. Use vLLM or llama.cpp."
+                f"{self._options.base_url} returned no token ids with log-probabilities. "
+                "base_url must end in /v1, on a vLLM or llama.cpp server."
             ) from None
 
     async def close(self) -> None:
@@ -129,7 +130,7 @@ class CompletionClient:
         for entry in logprobs.get("content", ()):
             token_ids = [entry["id"]]
             # llama.cpp lists only the last token of a character, with the text of them all.
-            if _REPLACEMENT_CHARACTER in self._tokenizer.decode(token_ids):
+            if REPLACEMENT_CHARACTER in self._tokenizer.decode(token_ids):
                 token_ids = self._tokenizer.encode(entry["token"]) or token_ids
             top_scores = [other["logprob"] for other in entry["top_logprobs"]]
             tokens += [_create_token(token_id, entry["logprob"], top_scores) for token_id in token_ids]

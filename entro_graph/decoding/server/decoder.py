@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import weakref
 import zlib
 from collections import deque
 from collections.abc import Coroutine, Hashable, Sequence
@@ -42,6 +43,8 @@ class ServerDecoder:
         self._server, self._loop = server, loop
         self._admission = Admission()
         self._runs: dict[str, _Run] = {}
+        # A model that is dropped without `close` must not keep its thread and connections.
+        self._disconnect = weakref.finalize(self, lambda: loop.stop_after(server.client.close()))
 
     def submit_steps(
         self, requests: Sequence[StepRequest], *, run_id: str, deadline: float | None
@@ -68,12 +71,10 @@ class ServerDecoder:
 
     def close(self) -> None:
         with self._admission.lock:
-            if self._admission.is_closed:
-                return
             self._admission.is_closed = True
             for run_id in list(self._runs):
                 self.release_run(run_id)
-        self._loop.stop_after(self._server.client.close())
+        self._disconnect()
 
     async def _decode_steps(
         self, requests: Sequence[StepRequest], run: _Run, rank: int | None, deadline: float | None

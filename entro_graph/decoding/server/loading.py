@@ -32,11 +32,14 @@ def connect_to_server(checkpoint: Checkpoint, options: ServerOptions) -> LoadedM
     loop, client = LoopThread(), CompletionClient(options, tokenizer)
     try:
         server = loop.submit(_probe_server(client, tokenizer, checkpoint.name, config)).result()
-    except (DecoderError, ModelLoadError) as error:
+    except BaseException as error:
         loop.stop_after(client.close())
-        raise ModelLoadError(f"Cannot use the server. {error}") from None
+        if isinstance(error, (DecoderError, ModelLoadError)):
+            raise ModelLoadError(f"Cannot use the server. {error}") from None
+        raise
     return LoadedModel(
-        name=checkpoint.name,
+        # A resume and a cache compare names, and other weights can share a tokenizer.
+        name=checkpoint.name + ("" if client.model_id == checkpoint.name else f" served as {client.model_id}"),
         decoder=ServerDecoder(server, loop),
         tokenizer=tokenizer,
         context_length=server.context_length,

@@ -10,7 +10,7 @@ from statistics import fmean
 
 from entro_graph.decoding.protocol import SamplingParameters, StepOutput, StepRequest, Tokenizer
 from entro_graph.decoding.server.client import CompletionClient, ServerToken, compute_log_total
-from entro_graph.decoding.step_builder import ScoredToken, StepBuilder
+from entro_graph.decoding.step_builder import REPLACEMENT_CHARACTER, ScoredToken, StepBuilder
 from entro_graph.errors import DecoderError
 
 CHUNK_TOKENS = 32  # what follows a step's end starts the chain's next step, so only a stop wastes any
@@ -18,6 +18,7 @@ _MAX_BIASED_TOKENS = 1024  # vLLM's limit
 _MAX_CHARACTER_TOKENS = 4  # llama.cpp returns only whole characters
 _MAX_REJECTIONS = 64
 _BIAS = 100
+_NO_BIAS_MESSAGE = "The server returns tokens that a request rules out. It must support logit_bias."
 _UNKNOWN_TOKEN_SCORE = 0.0
 
 
@@ -60,8 +61,12 @@ class ServerStep:
             )
         )
         for token_id, tokens in zip(forced_ids, replies, strict=True):
-            is_scored = bool(tokens) and tokens[0].token_id == token_id  # llama.cpp skips part of a character
-            self._step.add_token(tokens[0] if is_scored else _create_unscored_token(token_id))
+            if tokens and tokens[0].token_id == token_id:
+                self._step.add_token(tokens[0])
+            elif REPLACEMENT_CHARACTER in self._server.tokenizer.decode([token_id]):  # llama.cpp skips such a part
+                self._step.add_token(_create_unscored_token(token_id))
+            else:
+                raise DecoderError(_NO_BIAS_MESSAGE)
 
     async def _sample_token(self) -> ScoredToken:
         """Take the next unconstrained token if it is allowed, and otherwise sample among the allowed ones."""
@@ -80,7 +85,7 @@ class ServerStep:
             rejected_ids.append(token.token_id)
             assert step.allowed_ids is not None
             if len(rejected_ids) > _MAX_REJECTIONS:
-                raise DecoderError("The server keeps returning forbidden tokens. It must support logit_bias.")
+                raise DecoderError(_NO_BIAS_MESSAGE)
             bias = dict.fromkeys(rejected_ids, -_BIAS)
             if len(step.allowed_ids) <= _MAX_BIASED_TOKENS:
                 bias = dict.fromkeys(map(int, step.allowed_ids), _BIAS)

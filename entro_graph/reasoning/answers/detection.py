@@ -61,6 +61,12 @@ _OTHER_QUESTION = _compile(r"[?？]|^(?:the \w+ of|what|how|name|identify|state|
 _NUMBER = _compile(
     r"\d+(?:[.,]\d+)*|\b(?:two|three|four|five|six|seven|eight|nine|ten|twelve|twenty|twice|half|dozen)\b"
 )
+_FORMAT_INSTRUCTION = _compile(
+    r"\b(?:json|xml|yaml|csv|html|markdown|schema|format(?:ted)?|comma.separated|bullet(?:ed|s)?|summary|explain)\b"
+    r"|\b(?:reply|respond|answer|output) (?:only )?(?:in|with|as|using|like)\b"
+    r"|\bin \w+ (?:full )?(?:sentence|paragraph)|</\w+>|```"
+)
+_SECOND_QUESTION = _compile(r"\b(?:and|und),? (?:if so|what|which|who|when|where|why|how|was|wer|wo|wie)\b[^.?]*\?")
 
 
 def detect_answer_type(question: str) -> AnswerType:
@@ -87,6 +93,14 @@ def detect_answer_type(question: str) -> AnswerType:
     if has_numbers and _QUANTITY_QUESTION.search(request) and not _NOT_A_QUANTITY.search(request):
         return "number"
     return "text" if _OTHER_QUESTION.search(request) and "difference between" not in request else "open"
+
+
+def specifies_format(text: str) -> bool:
+    return bool(_FORMAT_INSTRUCTION.search(text))
+
+
+def has_several_questions(text: str) -> bool:
+    return len(re.findall(r"[?？](?!\w)", text)) > 1 or bool(_SECOND_QUESTION.search(text))
 
 
 def _find_asking_clause(sentence: str) -> str:

@@ -44,13 +44,14 @@ function createScatterPlot() {
   for (let power = firstPower; power <= lastPower; power++) {
     shapes.push(createShape("text", { x: getX(2 ** power), y: 290, "text-anchor": "middle" }, String(2 ** power)));
   }
-  for (const point of points) {
-    const [x, y, [low, high]] = [getX(point.mean_output_tokens), getY(point.accuracy), point.accuracy_interval];
-    shapes.unshift(createShape("path", { d: `M${x},${getY(low)} V${getY(high)}` }));
+  // Strategies with equal figures share a point, so that none hides another.
+  for (const group of Map.groupBy(points, (point) => `${point.mean_output_tokens} ${point.accuracy}`).values()) {
+    const [x, y, [low, high]] = [getX(group[0].mean_output_tokens), getY(group[0].accuracy), group[0].accuracy_interval];
     shapes.push(createShape("g", { class: "point" },
-      createShape("title", {}, point.name),
-      createShape("circle", { cx: x, cy: y, r: 9 }),
-      createShape("text", { x, y: y + 4, "text-anchor": "middle" }, String(point.index + 1))));
+      createShape("title", {}, group.map((point) => point.name).join(", ")),
+      createShape("path", { d: `M${x},${getY(low)} V${getY(high)}` }),
+      createShape("circle", { cx: x, cy: y, r: 4 }),
+      createShape("text", { x: x + 6, y: y - 4 }, group.map((point) => point.index + 1).join(", "))));
   }
   return createShape("svg", { viewBox: "0 0 700 315", class: "scatter", role: "img", "aria-label": "Accuracy against tokens" }, shapes);
 }

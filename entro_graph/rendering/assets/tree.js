@@ -35,7 +35,7 @@ function createVotes(tree) {
     createElement("li", {},
       createElement("span", { class: "label", title: answer }, answer),
       createElement("meter", { value: weight, max: total, "aria-label": "share of the votes" }),
-      String(+weight.toFixed(2))));
+      `${+weight.toFixed(2)} ${weight === 1 ? "vote" : "votes"}`));
   return createElement("ul", { class: "votes", "aria-label": "Votes" }, rows);
 }
 
@@ -158,14 +158,17 @@ function createTree(tree) {
     }, ACTION_SYMBOLS[getKind(node)]);
   }
   const rowCount = [...nodes.values()].reduce((count, node) => Math.max(count, node.row + 2), 0);
-  const legend = ["deepen", "expand", "stop", "forced"].map((kind) =>
-    createElement("span", {}, createElement("i", { class: `step ${kind}` }, ACTION_SYMBOLS[kind]), kind));
-  if (nodes.size) selectNode([...winningPath][0] ?? nodes.values().next().value);
+  const legend = Object.entries(ACTION_SYMBOLS).map(([kind, symbol]) =>
+    createElement("span", {}, createElement("i", { class: `step ${kind}` }, symbol), kind === "none" ? "no decision" : kind));
+  if (nodes.size) {
+    selectNode([...winningPath][0] ?? nodes.values().next().value);
+    requestAnimationFrame(() => (selected.button.parentElement.scrollLeft = getX(selected) - 8 * columnWidth));
+  }
   return createElement("div", { class: "tree" },
     createHeader(tree),
     createElement("section", {},
-      createElement("p", { class: "legend muted" }, legend, createElement("span", { class: "winning" }, "winning path"), "arrow keys move"),
-      createElement("div", { class: "canvas", role: "group", "aria-label": "Steps", keydown: moveSelection },
+      createElement("p", { class: "legend muted" }, legend, createElement("span", { class: "winning" }, "winner")),
+      createElement("div", { class: "canvas", role: "group", "aria-label": "Steps; the arrow keys move between them", keydown: moveSelection },
         createShape("svg", { width: columnCount * columnWidth, height: rowCount * ROW_HEIGHT, "aria-hidden": true }, shapes),
         [...nodes.values()].map((node) => node.button))),
     details);
