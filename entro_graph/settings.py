@@ -1,13 +1,16 @@
 """The settings of a reasoning run, and the operator's limits on them."""
 
 import datetime
+import math
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
 
 from entro_graph.errors import SettingsError
 from entro_graph.json_schema import validate_schema
+from entro_graph.schema import read_json_file
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM3-3B"
 DEFAULT_MARKER = "The answer is"
@@ -17,6 +20,11 @@ MAX_CHOICES = 1000
 strategy_names = {
     "entroduction", "cot", "self_consistency", "adaptive_consistency", "deepconf", "complex_cot", "self_talk",
     "tree_of_thoughts",
+}  # fmt: skip
+
+_VOTE_FIELDS = {
+    "strategy", "min_chains", "max_chains", "temperature", "top_p", "top_k", "epsilon", "soft_stop_steps", "ablation",
+    "keep_fraction",
 }  # fmt: skip
 
 Ablation = Literal["none", "no_adjustment", "entropy_only", "variance_only", "no_expand", "random"]
@@ -37,6 +45,19 @@ def _validate_choices[Choices: list[str] | dict[str, str]](choices: Choices) -> 
     if len({label.strip() for label in choices}) < len(choices):
         raise ValueError("each label must appear once")
     return choices
+
+
+class Calibration(BaseModel):
+    """Maps the chains' agreement to the probability that the answer is right."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    slope: float = Field(gt=0)
+    intercept: float
+    fitted_for: dict[str, JsonValue]
+
+    def apply(self, agreement: float) -> float:
+        return (1 + math.tanh((self.slope * agreement + self.intercept) / 2)) / 2  # the logistic function
 
 
 class ReasoningSettings(BaseModel):
@@ -97,6 +118,9 @@ class ReasoningSettings(BaseModel):
         default_factory=list, max_length=64, description="An open reply ends before the first of these strings."
     )
     min_confidence: float = Field(default=0.0, ge=0, le=1, description="Below this, the status is low_confidence.")
+    calibration: Calibration | None = Field(
+        default=None, description="Turns the confidence into a probability; `entro-graph calibrate` writes it."
+    )
     answer_marker: str = Field(
         default=DEFAULT_MARKER, pattern=r"^\S([^\n]*\S)?$", description="The text that starts a chain's last line."
     )
@@ -122,6 +146,19 @@ class ReasoningSettings(BaseModel):
         if self.answer_schema is not None and (self.choices or self.answer_type not in ("auto", "json")):
             raise ValueError("answer_schema needs answer_type 'auto' or 'json', and no choices")
         return self
+
+    @classmethod
+    def from_file(cls, path: Path | str) -> ReasoningSettings:
+        """Read a JSON object of settings, such as `entro-graph calibrate` writes."""
+        return parse_model(ReasoningSettings, read_json_file(Path(path)))
+
+    @property
+    def detects_answer_type(self) -> bool:
+        return self.answer_type == "auto" and not self.choices and self.answer_schema is None
+
+    def describe_vote(self, model_name: str) -> dict[str, JsonValue]:
+        """Return what a calibration depends on: with any other value, the same agreement means something else."""
+        return {"model": model_name} | self.model_dump(include=_VOTE_FIELDS)
 
     def override(self, **values: Any) -> ReasoningSettings:
         """Return a validated copy with `values` set."""

@@ -12,15 +12,19 @@ from entro_graph.cli.progress import show_progress
 from entro_graph.rendering.summary import render_summary
 from entro_graph.settings import parse_strategy
 
+DataArgument = Annotated[str, typer.Argument(help="A CSV, JSON or JSONL file, or gsm8k, svamp, strategyqa or csqa.")]
+OffsetOption = Annotated[int, typer.Option(min=0, help="Skip this many questions.")]
+LimitOption = Annotated[int | None, typer.Option(min=1, help="Run at most this many questions.")]
+
 
 @add_run_options
 def evaluate_dataset(
-    data: Annotated[str, typer.Argument(help="A CSV, JSON or JSONL file, or gsm8k, svamp, strategyqa or csqa.")],
+    data: DataArgument,
     output_directory: Annotated[Path, typer.Option(help="Receives the results; a rerun resumes.")],
     options: RunOptions,
     strategy: Annotated[list[str] | None, typer.Option(help="NAME[@CHAINS][:SETTING=VALUE,...]; repeat it.")] = None,
-    offset: Annotated[int, typer.Option(min=0, help="Skip this many questions.")] = 0,
-    limit: Annotated[int | None, typer.Option(min=1, help="Run at most this many questions.")] = None,
+    offset: OffsetOption = 0,
+    limit: LimitOption = None,
     concurrency: Annotated[
         int, typer.Option(min=1, help="Questions at a time; above 1, seconds are not recorded.")
     ] = 1,

@@ -8,6 +8,7 @@ import typer
 
 from entro_graph.cli.ask import ask_question
 from entro_graph.cli.batch import answer_batch
+from entro_graph.cli.calibrate import calibrate_confidence
 from entro_graph.cli.evaluate import evaluate_dataset
 from entro_graph.cli.render import render_tree
 from entro_graph.errors import DecoderError, EntroGraphError
@@ -21,6 +22,7 @@ app.command("ask")(ask_question)
 app.command("render")(render_tree)
 app.command("batch")(answer_batch)
 app.command("eval")(evaluate_dataset)
+app.command("calibrate")(calibrate_confidence)
 
 
 @app.callback()

@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from entro_graph.errors import InputError, SettingsError
+from entro_graph.errors import SettingsError
 from entro_graph.models.loading import Dtype, Quantization, load_model
-from entro_graph.schema import check_schema_version
-from entro_graph.settings import DEFAULT_MODEL, Ablation, AnswerType, ReasoningSettings, parse_model
+from entro_graph.settings import DEFAULT_MODEL, Ablation, AnswerType, ReasoningSettings
 
 if TYPE_CHECKING:
     from entro_graph.graph.compiled import ReasoningGraph
@@ -32,11 +31,12 @@ _OPTION_TYPES: dict[str, Any] = {
     "stop": list[str],
     "chat_template_kwargs": str,
     "answer_schema": str,
+    "calibration": str,
     "prompt_date": str,
     "answer_type": AnswerType,
     "ablation": Ablation,
 }
-_JSON_OPTIONS = ("chat_template_kwargs", "answer_schema")
+_JSON_OPTIONS = ("chat_template_kwargs", "answer_schema", "calibration")
 _HELP_SUFFIXES = {"choices": " Repeat the option, or give JSON."} | dict.fromkeys(_JSON_OPTIONS, " A JSON object.")
 
 
@@ -77,24 +77,12 @@ def add_run_options(command: Callable[..., None]) -> Callable[..., None]:
         values = {
             name: _parse_option(name, value) for name in setting_names if (value := arguments.pop(name)) is not None
         }
-        settings = parse_model(ReasoningSettings, read_json_file(settings_file) if settings_file else {})
+        settings = ReasoningSettings.from_file(settings_file) if settings_file else ReasoningSettings()
         command(**arguments, options=RunOptions(settings.override(**values), model_options))
 
     run_command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run_command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run_command
-
-
-def read_json_file(path: Path) -> dict[str, Any]:
-    """Read a JSON object, checking and removing its `schema_version`."""
-    try:
-        values = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read {path} as JSON: {error}") from error
-    if not isinstance(values, dict):
-        raise InputError(f"{path} must hold a JSON object, not a {type(values).__name__}.")
-    check_schema_version(values, str(path))
-    return {name: value for name, value in values.items() if name != "schema_version"}
 
 
 def _create_parameter(name: str, annotation: Any, default: Any, help_text: str) -> inspect.Parameter:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from entro_graph.cli.options import read_json_file
+from entro_graph.schema import read_json_file
 
 
 def render_tree(

@@ -24,7 +24,7 @@ def validate_expected_labels(examples: Sequence[Example], settings: ReasoningSet
 def grade_example(
     graph: ReasoningGraph, example: Example, config: RunnableConfig, context: dict[str, Any]
 ) -> dict[str, Any]:
-    if graph.preparer.settings.answer_type == "auto" and not graph.preparer.settings.choices:
+    if graph.preparer.settings.detects_answer_type:
         context = {"answer_type": example.answer_type} | context
     try:
         result = graph.invoke({"question": example.question}, config, context=context)
@@ -44,6 +44,7 @@ def grade_example(
         "answer": result["answer"],
         "is_correct": _is_correct(result["answer"], example, parse_model(ReasoningSettings, trace["settings"])),
         "confidence": result["confidence"],
+        "status": result["status"],
         "step_count": len(trace["steps"]),
         "output_tokens": trace["usage"]["output_tokens"] + trace["usage"].get("scoring_tokens", 0),
         "action_counts": Counter(step["action"] for step in trace["steps"] if step["action"] and step["parent_id"]),

@@ -40,7 +40,12 @@ class RunPreparer:
     def resolve_settings(self, overrides: dict[str, Any], choices: Any = None) -> ReasoningSettings:
         """Apply a call's overrides, and raise if this graph cannot run the result."""
         settings = self.settings.override(**overrides | ({} if choices is None else {"choices": choices}))
-        self.limits.apply(settings)
+        actual = self.limits.apply(settings).describe_vote(self.model.name)
+        for name, value in settings.calibration.fitted_for.items() if settings.calibration else ():
+            if actual.get(name) != value:
+                raise SettingsError(
+                    f"The calibration was fitted for {name}={value!r}, not {actual.get(name)!r}. Calibrate again."
+                )
         if get_strategy(settings).requires_raw_logits and not self.model.has_raw_logits:
             raise SettingsError(
                 f"strategy={settings.strategy!r} needs raw logits, and the server returns log-probabilities. "

@@ -29,8 +29,11 @@ class ChatTurn:
         if settings.temperature == 0 and get_strategy(settings).get_temperature(settings.override(temperature=1)):
             settings = settings.override(strategy="cot")
         answer_settings = _parse_response_format(response_format)
-        is_auto = settings.answer_type == "auto" and not settings.choices and settings.answer_schema is None
-        if is_auto and not answer_settings and _needs_whole_reply(messages, settings.system_prompt):
+        if (
+            settings.detects_answer_type
+            and not answer_settings
+            and _needs_whole_reply(messages, settings.system_prompt)
+        ):
             answer_settings = {"answer_type": "open"}
         functions, is_required = select_tools(tools, tool_choice)
         self._pending = []

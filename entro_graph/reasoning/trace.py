@@ -1,6 +1,7 @@
 """Builds a run's result and its durable trace from the finished tree."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Literal, TypedDict
 
 from entro_graph.errors import SettingsError
@@ -40,6 +41,8 @@ def create_result(tree: Tree, settings: ReasoningSettings, answer_format: Answer
         for leaf in leaves
     ]
     vote = count_votes(chains, answer_format) if answer_format else select_open_reply(chains)
+    if settings.calibration and vote.winner and not vote.is_abstention:
+        vote = replace(vote, confidence=settings.calibration.apply(vote.confidence))
     reasons = {*truncations.values(), *(chain.finish_reason for chain in chains)}
     if len(tree.leaves) < min(get_strategy(settings).count_initial_chains(settings), settings.max_chains):
         reasons.add("max_total_tokens")

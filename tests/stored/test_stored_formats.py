@@ -11,11 +11,11 @@ from entro_graph import TreePage, create_reasoning_graph
 from entro_graph.batch.inputs import QuestionFile
 from entro_graph.batch.outputs import create_output_file
 from entro_graph.batch.runner import answer_file
-from entro_graph.cli.options import read_json_file
 from entro_graph.errors import StateError
 from entro_graph.evaluation.datasets import Example
 from entro_graph.evaluation.runner import evaluate_strategies
 from entro_graph.files.rows import open_text
+from entro_graph.schema import read_json_file
 from entro_graph.testing import ScriptedDecoder
 from tests.helpers import create_scripted_graph
 
