@@ -1,4 +1,4 @@
-"""Model-written and model-labelled cases for tool calls and structured output. No prompt was tuned on them."""
+"""Model-written and model-labelled cases for tool calls and structured output."""
 
 import datetime
 from typing import Literal

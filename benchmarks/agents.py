@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from langchain.agents import create_agent
+from langchain.agents.middleware import ModelCallLimitMiddleware
 
 from benchmarks.agent_cases import AGENT_ANSWER, AGENT_TASK, STRUCTURED_CASES, TOOL_CASES, TOOLS
 from entro_graph import ChatEntro
@@ -36,8 +37,9 @@ def extract_structure(chat: ChatEntro, index: int) -> dict[str, Any]:
 
 
 def run_agent(chat: ChatEntro, _index: int) -> dict[str, Any]:
-    messages = create_agent(chat, TOOLS).invoke({"messages": AGENT_TASK}, {"recursion_limit": 12})["messages"]
-    replies = [message for message in messages if message.type == "ai"]
+    agent = create_agent(chat, TOOLS, middleware=[ModelCallLimitMiddleware(run_limit=5)])
+    messages = agent.invoke({"messages": AGENT_TASK})["messages"]
+    replies = [message for message in messages if message.type == "ai" and message.usage_metadata]
     calls = [call["args"] for reply in replies for call in reply.tool_calls]
     return {
         "passed": len(calls) == 2 and AGENT_ANSWER in replies[-1].text,

@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator
 
+_FORMAT_PATTERNS = {"date": "YYYY-MM-DD", "date-time": "YYYY-MM-DDThh:mm:ssZ", "time": "hh:mm:ssZ"}
+
 
 def create_validator(schema: Mapping[str, Any]) -> Validator:
     from jsonschema import Draft202012Validator
     from referencing import Registry
 
     # The default registry would download any URL that a schema refers to.
-    return Draft202012Validator(schema, registry=Registry())
+    return Draft202012Validator(schema, registry=Registry(), format_checker=Draft202012Validator.FORMAT_CHECKER)
 
 
 def validate_schema[Schema: Mapping[str, Any]](schema: Schema) -> Schema:
@@ -54,6 +56,15 @@ def forbid_unlisted_properties(schema: Mapping[str, Any]) -> dict[str, Any]:
             if "properties" in part and {*part.get("required", ())} <= {*part["properties"]}:
                 part.setdefault("additionalProperties", False)
     return closed
+
+
+def describe_schema(schema: Mapping[str, Any]) -> str:
+    """Spell out formats, since a constraint turns a date written another way into a valid but wrong one."""
+    described = deepcopy(dict(schema))
+    for part in _walk_schemas(described):
+        if part.get("format") in _FORMAT_PATTERNS:
+            part["format"] = _FORMAT_PATTERNS[part["format"]]
+    return json.dumps(described, ensure_ascii=False)
 
 
 def relocate_schema(schema: Mapping[str, Any], pointer: str) -> dict[str, Any]:

@@ -27,6 +27,7 @@ from entro_graph.settings import DEFAULT_MARKER, ReasoningLimits, ReasoningSetti
 
 _TOKENS_PER_CHAIN = 512
 _TOKENS_PER_LONG_CHAIN = 4096
+_TOKENS_PER_JSON_CHAIN = 1024  # else one chain that loops inside a value could take the budget of all
 _THINKING_DEPTH = 512
 
 
@@ -137,4 +138,6 @@ class RunPreparer:
         is_long = is_thinking or settings.answer_type in ("open", "json")
         per_chain = max(_TOKENS_PER_LONG_CHAIN if is_long else _TOKENS_PER_CHAIN, settings.max_chain_tokens or 0)
         defaults = {"max_total_tokens": per_chain * self.limits.apply(settings).max_chains}
+        if settings.answer_type == "json" and not is_thinking:
+            defaults["max_chain_tokens"] = _TOKENS_PER_JSON_CHAIN
         return self.limits.apply(settings, defaults | ({"max_depth": _THINKING_DEPTH} if is_thinking else {}))

@@ -15,7 +15,7 @@ from entro_graph.reasoning.metrics import compute_step_metrics
 from entro_graph.reasoning.prompts import get_conclusion_prefix, get_scoring_suffix, get_value_prefix
 from entro_graph.reasoning.segmentation import StepBoundary
 from entro_graph.reasoning.strategies import get_strategy
-from entro_graph.reasoning.text import THINKING_START, ends_with_marker, has_stop_string
+from entro_graph.reasoning.text import THINKING_START, ends_with_marker, get_visible_reply, has_stop_string
 from entro_graph.reasoning.tree import Step, Tree, derive_seed, get_branch
 from entro_graph.settings import ReasoningSettings
 
@@ -139,16 +139,21 @@ class StepTranslator:
         if answer_format is None:
             return {"answer": None} if is_eos or has_stop_string(text, self.settings.stop) else {}
         if isinstance(answer_format, JsonFormat):
-            if step["phase"] != "value":
-                return (
-                    {"finish_reason": "answer"} if not is_eos and ends_with_marker(text, answer_format.marker) else {}
-                )
-            if output.finish_reason in ("length", "deadline"):  # part of a number is valid too
-                return {"answer": None}
-            value_ids = output.token_ids[len(self._encode_value_prefix(step, answer_format)) : -1 if is_eos else None]
-            return {"answer": answer_format.parse_value(self.tokenizer.decode(value_ids), text)}
+            return self._find_json_answer(step, output, answer_format)
         if step["phase"] == "value":
             return {"answer": answer_format.extract_marked(text, is_complete=True)}
         answer = answer_format.extract_final(text) if is_eos else answer_format.extract_marked(text)
         is_final_eos = is_eos and step["phase"] != "conclusion" and not answer_format.requires_answer
         return {"answer": answer} if answer is not None or is_final_eos else {}
+
+    def _find_json_answer(self, step: Step, output: StepOutput, answer_format: JsonFormat) -> dict[str, str | None]:
+        text, is_eos = self._get_chain_text(step) + output.text, output.finish_reason == "eos"
+        if step["phase"] == "value":
+            if output.finish_reason in ("length", "deadline"):  # part of a number is valid too
+                return {"answer": None}
+            value_ids = output.token_ids[len(self._encode_value_prefix(step, answer_format)) : -1 if is_eos else None]
+            return {"answer": answer_format.parse_value(self.tokenizer.decode(value_ids), text)}
+        if is_eos:
+            answer = answer_format.parse_unmarked((get_visible_reply(text) or "").strip().splitlines())
+            return {} if answer is None else {"answer": answer}
+        return {"finish_reason": "answer"} if ends_with_marker(text, answer_format.marker) else {}

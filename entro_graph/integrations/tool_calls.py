@@ -5,16 +5,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from entro_graph.errors import InputError
-from entro_graph.json_schema import relocate_schema
+from entro_graph.json_schema import describe_schema, relocate_schema
 
 _REPLY_NAME = "answer_user"
-_CALL_INSTRUCTION = (
-    "\nYou make one call at a time, and then see its result. Never guess a result. "
-    "Always reply with these three lines:\n"
-    "Known: what the conversation and the tool results have told you so far\n"
-    "Next: the one step to take now\n"
-    '{marker} {"name": the tool, "arguments": an object}'
-)
+_REQUIRED_CALL_INSTRUCTION = """Always reply with these three lines:
+Known: what the conversation and the tool results have told you so far
+Next: the one tool to call now
+{marker} {"name": the tool, "arguments": an object}"""
+_OPTIONAL_CALL_INSTRUCTION = """Do arithmetic and general knowledge yourself. Always reply with these four lines:
+Goal: what the user asked for
+Known: what the tool results and your own knowledge tell you so far
+Missing: the one listed tool that the goal still needs and its input, or "nothing"
+{marker} {"name": the tool, "arguments": an object}
+If nothing is missing, the last line is: {marker} {"name": "REPLY_NAME"}"""
 
 
 def select_tools(tools: Sequence[Mapping[str, Any]], tool_choice: Any) -> tuple[list[dict[str, Any]], bool]:
@@ -33,19 +36,21 @@ def select_tools(tools: Sequence[Mapping[str, Any]], tool_choice: Any) -> tuple[
 def create_call_settings(functions: Sequence[Mapping[str, Any]], *, is_required: bool) -> dict[str, Any]:
     """A chain's answer is `{"name", "arguments"}`, or has no `arguments` if it calls no tool."""
     options: list[dict[str, Any]] = []
-    lines = ["You can call these tools:"]
+    lines = ["You can call these tools, and no others:"]
     for function in functions:
         parameters = {"type": "object", "properties": {}, **function.get("parameters", {})}
         lines.append(f"- {function['name']}: {function.get('description', '')} Arguments: {_describe(parameters)}")
         parameters = relocate_schema(parameters, f"/anyOf/{len(options)}/properties/arguments")
         options.append(_create_object_schema({"name": {"const": function["name"]}, "arguments": parameters}))
-    if not is_required:
+    lines.append("\nYou make one call at a time, and then see its result. Never guess a result.")
+    if is_required:
+        lines.append(_REQUIRED_CALL_INSTRUCTION)
+    else:
         reply_name = _REPLY_NAME
         while any(function["name"] == reply_name for function in functions):
             reply_name += "_"
         options.append(_create_object_schema({"name": {"const": reply_name}}))
-        lines.append(f"- {reply_name}: Use it when no other tool is needed any more. It takes no arguments.")
-    lines.append(_CALL_INSTRUCTION)
+        lines.append(_OPTIONAL_CALL_INSTRUCTION.replace("REPLY_NAME", reply_name))
     return {
         "answer_type": "json",
         "answer_schema": {"anyOf": options},
@@ -55,7 +60,14 @@ def create_call_settings(functions: Sequence[Mapping[str, Any]], *, is_required:
 
 
 def _describe(parameters: Mapping[str, Any]) -> str:
-    return json.dumps({key: value for key, value in parameters.items() if key != "type"}, ensure_ascii=False)
+    """List the arguments by name, since a model that sees a whole schema copies its keywords into the call."""
+    schema = json.loads(describe_schema(parameters))
+    arguments = [
+        f"{name}{'' if name in schema.get('required', ()) else ' (optional)'} {json.dumps(part, ensure_ascii=False)}"
+        for name, part in schema["properties"].items()
+    ]
+    definitions = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
+    return ("; ".join(arguments) or "none") + (f" with {json.dumps(definitions)}" if definitions else "")
 
 
 def _create_object_schema(properties: dict[str, Any]) -> dict[str, Any]:

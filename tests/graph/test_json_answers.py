@@ -6,7 +6,7 @@ import pytest
 from entro_graph import create_reasoning_graph
 from entro_graph.errors import SettingsError
 from entro_graph.graph import requests
-from tests.helpers import QUESTION, create_scripted_graph
+from tests.helpers import QUESTION, create_scripted_graph, get_prompt
 
 NODE = {"type": "object", "properties": {"next": {"anyOf": [{"$ref": "#/$defs/Node"}, {"type": "null"}]}}}
 SCHEMAS = [
@@ -41,6 +41,19 @@ def test_max_time_bounds_an_endless_value(tiny_model, monkeypatch):
     }
     result = create_reasoning_graph(tiny_model, settings=settings).invoke(QUESTION)
     assert (result["status"], result["reasoning_trace"]["finish_reason"]) == ("no_answer", "max_time")
+
+
+@pytest.mark.parametrize(
+    ("last_line", "expected"), [('{"day": "2027-02-09"}', "2027-02-09"), ('{"day": "9 Feb"}', "2000-01-01")]
+)
+def test_unmarked_last_line_counts_only_if_it_is_valid(last_line, expected):
+    settings = {"answer_schema": {"type": "object", "properties": {"day": {"type": "string", "format": "date"}}}}
+    graph = create_scripted_graph(
+        [f"It is in February.\n{last_line}"], settings=settings | {"strategy": "cot"}, value='{"day": "2000-01-01"}'
+    )
+    result = graph.invoke(QUESTION)
+    assert json.loads(result["answer"]) == {"day": expected}
+    assert "YYYY-MM-DD" in get_prompt(graph, result)
 
 
 def test_chain_with_no_marker_gets_a_forced_value():

@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, override
 
-from entro_graph.json_schema import create_validator
+from entro_graph.json_schema import create_validator, describe_schema, forbid_unlisted_properties
 from entro_graph.reasoning.answers.base import AnswerFormat
 
 _MAX_EXACT_INTEGER = 2**53
@@ -20,7 +20,7 @@ class JsonFormat(AnswerFormat):
 
     @override
     def describe_value(self) -> str:
-        return f"a JSON value that matches this schema: {json.dumps(self.schema, ensure_ascii=False)}"
+        return f"a JSON value that matches this schema: {describe_schema(self.schema)}"
 
     @override
     def parse_value(self, value: str, reply: str) -> str | None:
@@ -35,7 +35,9 @@ class JsonFormat(AnswerFormat):
 
     @override
     def parse_unmarked(self, lines: list[str]) -> str | None:
-        return None
+        """Take a last line that is a whole valid value: written again under the constraint, it could change."""
+        closed_format = replace(self, schema=forbid_unlisted_properties(self.schema))
+        return closed_format.parse_value(lines[-1], "") if lines and lines[-1].startswith(("{", "[")) else None
 
 
 def _parse_float(text: str) -> float:
