@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from entro_graph.errors import InputError
-from entro_graph.files import rows
+from entro_graph.files import rows, tables
 from entro_graph.files.rows import Row, normalize_name
 
 _DEFAULT_COLUMN = "question"
@@ -54,13 +54,13 @@ class QuestionFile:
             return [values]
         return [value for name, value in values.items() if normalize_name(name) == self.column]
 
-    def _find_table(self, *, is_required: bool) -> rows.Table | None:
+    def _find_table(self, *, is_required: bool) -> tables.Table | None:
         """A text file is a table only if it has a header with the question column, as a spreadsheet's export has."""
-        table = rows.find_table(self._file, lambda names: self.column in names)
+        table = tables.find_table(self._file, lambda names: self.column in names)
         if table and not self._find_values(dict.fromkeys(table.columns)):  # it is there twice
             raise self._create_column_error(table.columns)
         if table is None and is_required:
-            columns = rows.guess_columns(self._file)
+            columns = tables.guess_columns(self._file)
             raise self._create_column_error(columns) if columns else InputError("it is empty.")
         return table if table and (is_required or table.header_index == 0) else None
 

@@ -11,12 +11,12 @@ from entro_graph.evaluation.downloads import NAMED_DATASETS, download_dataset
 from entro_graph.files.rows import (
     JSON_LINES_SUFFIXES,
     Row,
-    find_table,
     normalize_name,
     open_text,
     read_json_items,
     read_json_lines,
 )
+from entro_graph.files.tables import find_table
 from entro_graph.reasoning.answers.choices import find_lettered_options
 from entro_graph.reasoning.answers.numbers import parse_exact_number
 from entro_graph.settings import AnswerType

@@ -69,7 +69,7 @@ class ReasoningGraph(CompiledStateGraph[Any, Any, Any, Any]):
     def batch(self, inputs: list[Any], config: _Configs = None, **kwargs: Any) -> list[Any]:
         group = RunGroup(self.preparer.model.decoder)
         with group.cancel_on_interrupt():
-            return super().batch(inputs, _configure_batch(config, len(inputs), group), **kwargs)
+            return super().batch(inputs, configure_batch(config, len(inputs), group), **kwargs)
 
     @contextmanager
     def group_calls(self) -> Iterator[RunnableConfig]:
@@ -83,12 +83,12 @@ class ReasoningGraph(CompiledStateGraph[Any, Any, Any, Any]):
     @override
     def batch_as_completed(self, inputs: Sequence[Any], config: _Configs = None, **kwargs: Any) -> Iterator[Any]:
         group = RunGroup(self.preparer.model.decoder)
-        configs = _configure_batch(config, len(inputs), group)
+        configs = configure_batch(config, len(inputs), group)
         return group.iterate_chunks(super().batch_as_completed(inputs, configs, **kwargs))
 
     @override
     async def abatch(self, inputs: list[Any], config: _Configs = None, **kwargs: Any) -> list[Any]:
-        return await super().abatch(inputs, _configure_batch(config, len(inputs)), **kwargs)
+        return await super().abatch(inputs, configure_batch(config, len(inputs)), **kwargs)
 
     def _validate_call(self, values: Any, context: Any) -> BaseModel | None:
         """Fail before anything is checkpointed, and return the context as a `ReasoningContext`."""
@@ -114,7 +114,7 @@ def _configure_run(config: RunnableConfig | None, run_id: str) -> RunnableConfig
     return {**_add_configurable(config or {}, RUN_ID_KEY, run_id), "recursion_limit": _RECURSION_LIMIT}
 
 
-def _configure_batch(configs: _Configs, length: int, group: RunGroup | None = None) -> list[RunnableConfig]:
+def configure_batch(configs: _Configs, length: int, group: RunGroup | None = None) -> list[RunnableConfig]:
     return [
         _add_configurable(config, _GROUP_KEY, group)
         | {"max_concurrency": config.get("max_concurrency") or _BATCH_CONCURRENCY}

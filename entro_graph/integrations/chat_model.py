@@ -14,7 +14,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import ConfigDict, Field, PrivateAttr, SecretStr, model_validator
 
 from entro_graph.graph.builder import create_reasoning_graph
-from entro_graph.graph.compiled import ReasoningGraph
+from entro_graph.graph.compiled import ReasoningGraph, configure_batch
 from entro_graph.integrations.chat_turn import ChatTurn
 from entro_graph.integrations.nesting import hide_inner_messages
 from entro_graph.integrations.replies import ReplyContents, split_into_chunks
@@ -118,6 +118,11 @@ class ChatEntro(BaseChatModel):
     @override
     def get_token_ids(self, text: str) -> list[int]:
         return self._graph.preparer.model.tokenizer.encode(text)
+
+    @override
+    def batch(self, inputs: list[LanguageModelInput], config: Any = None, **kwargs: Any) -> list[AIMessage]:
+        """Run as many inputs at a time as the graph does, since they share forward passes."""
+        return super().batch(inputs, configure_batch(config, len(inputs)), **kwargs)
 
     @override
     def bind_tools(
