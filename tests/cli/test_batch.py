@@ -80,7 +80,7 @@ def test_bad_rows_are_recorded_in_order_with_their_columns(run_batch, tmp_path):
         "confidence": 0.5,
         "status": "answered",
     }
-    assert records[2]["input"] == {"id": "c", "text": "One, two"}
+    assert records[2]["input"] == {"id": "c", "text": "One,two"}
 
 
 @pytest.mark.parametrize("output_name", ["out.jsonl", "out.csv"])
