@@ -6,6 +6,7 @@ python -m benchmarks.interfaces
 import argparse
 import asyncio
 import statistics
+import sys
 import time
 import uuid
 from collections.abc import Callable
@@ -27,7 +28,7 @@ from entro_graph import (
 QUESTION = (
     "A ferry makes 6 trips a day with 85 passengers each. A fifth of them pay half of the $4 fare. How much is paid?"
 )
-SETTINGS = {"seed": 1, "max_chains": 6, "max_total_tokens": 900}
+SETTINGS = {"seed": 1, "max_chains": 4, "max_chain_tokens": 100}
 
 
 class ParentState(TypedDict):
@@ -88,6 +89,7 @@ def main() -> None:
             trace = call()["reasoning_trace"]
             seconds = time.perf_counter() - start
             samples[name].append((seconds, seconds - sum(pass_seconds), len(pass_seconds)))
+            print(f"{name}: {seconds:.2f} s", file=sys.stderr)
             assert [step["token_ids"] for step in trace["steps"]] == expected, f"{name} grew another tree."
     medians = {name: [*map(statistics.median, zip(*rows, strict=True))] for name, rows in samples.items()}
     print(f"{describe_cpu()}; {sum(map(len, expected))} tokens in {len(expected)} steps")
