@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -8,6 +9,7 @@ from entro_graph import load_model
 from tests.helpers import SMALL_MODEL, create_tiny_model, get_tokenizer
 
 pytest_plugins = ["tests.services"]
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and the Ctrl-C tests send it
 
 
 @pytest.fixture(scope="session", autouse=True)
