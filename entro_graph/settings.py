@@ -59,6 +59,14 @@ class Calibration(BaseModel):
     def apply(self, agreement: float) -> float:
         return (1 + math.tanh((self.slope * agreement + self.intercept) / 2)) / 2  # the logistic function
 
+    def validate_vote(self, actual: Mapping[str, JsonValue]) -> None:
+        """Raise unless `actual` describes the vote that this was fitted for."""
+        for name, value in self.fitted_for.items():
+            if actual.get(name) != value:
+                raise SettingsError(
+                    f"The calibration was fitted for {name}={value!r}, not {actual.get(name)!r}. Calibrate again."
+                )
+
 
 class ReasoningSettings(BaseModel):
     """How a tree is grown and how its chains vote."""
@@ -156,9 +164,9 @@ class ReasoningSettings(BaseModel):
     def detects_answer_type(self) -> bool:
         return self.answer_type == "auto" and not self.choices and self.answer_schema is None
 
-    def describe_vote(self, model_name: str) -> dict[str, JsonValue]:
-        """Return what a calibration depends on: with any other value, the same agreement means something else."""
-        return {"model": model_name} | self.model_dump(include=_VOTE_FIELDS)
+    def describe_vote(self) -> dict[str, JsonValue]:
+        """Return the settings that a calibration depends on: with others, the same agreement means something else."""
+        return self.model_dump(include=_VOTE_FIELDS)
 
     def override(self, **values: Any) -> ReasoningSettings:
         """Return a validated copy with `values` set."""

@@ -23,6 +23,7 @@ from entro_graph.decoding.paged.quantization import load_quantized_weight
 from entro_graph.decoding.protocol import LoadedModel
 from entro_graph.decoding.reference import ReferenceBackend
 from entro_graph.decoding.tokenization import ChatTokenizer
+from entro_graph.decoding.weights_digest import compute_weights_digest
 from entro_graph.errors import ModelLoadError
 
 type ParityCheck = Callable[[LoadedModel, LoadedModel], dict[str, Any]]
@@ -51,7 +52,8 @@ def wrap_model(model: Any, tokenizer: Any, options: LoadOptions) -> LoadedModel:
     validate_causal_config(model.config, name)
     if model.get_output_embeddings() is None:
         raise ModelLoadError(f"{name!r} has no causal language model head. Load it with AutoModelForCausalLM.")
-    return _assemble_model(name, copy_module_tree(model), tokenizer, options, model.dtype)
+    loaded = _assemble_model(name, copy_module_tree(model), tokenizer, options, model.dtype)
+    return replace(loaded, weights_digest=compute_weights_digest(model))
 
 
 def load_checkpoint(

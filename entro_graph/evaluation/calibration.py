@@ -57,8 +57,7 @@ def calibrate_settings(
     if len(outcomes) < MIN_LABEL_COUNT:
         raise InputError(f"Only {len(outcomes)} distinct questions were answered; calibration needs {MIN_LABEL_COUNT}.")
     slope, intercept = fit_coefficients(outcomes)
-    fitted_for = graph.preparer.limits.apply(settings).describe_vote(graph.preparer.model.name)
-    calibration = Calibration(slope=slope, intercept=intercept, fitted_for=fitted_for)
+    calibration = Calibration(slope=slope, intercept=intercept, fitted_for=graph.preparer.describe_vote(settings))
     answered = [outcome for outcome, status in records.values() if status != "truncated"]
     threshold = select_threshold(answered, target_error, len(indices)) if target_error else 0.0
     # The questions ran with the type of their expected answers, so later ones must too.

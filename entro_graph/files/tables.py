@@ -39,26 +39,37 @@ class Table:
 def find_table(file: TextIO, is_header: Callable[[set[str]], bool]) -> Table | None:
     """Return the table whose header satisfies `is_header`, which gets a row's normalised names."""
     candidates = []
+    block_starts = []  # the candidates that follow an empty row
     for delimiter in _DELIMITERS:
-        for index, cells in _read_first_rows(file, delimiter):
+        rows = dict(_read_first_rows(file, delimiter))
+        for index, cells in rows.items():
             columns = _make_names_unique(cells)
             if is_header({*map(normalize_name, [*cells, *columns])}):
                 candidates.append(Table(file, delimiter, columns, index))
+                block_starts += candidates[-1:] if index - 1 not in rows else []
     # Under the wrong delimiter, a header is one cell or none that matches.
     candidates.sort(key=lambda table: (table.header_index, -len(table.columns)))
-    table = next(iter(candidates), None)
-    if table and _count_names(table) == 1:  # it may be a title, above the real header
-        nearby = (other for other in candidates if other.header_index <= table.header_index + 2)
-        table = next((other for other in nearby if _count_names(other) > 1), table)
-    if table and len(table.columns) == 1:  # so a comma belongs to the text
+    if not candidates:
+        return None
+    table = candidates[0]
+    # A title can contain the column's name too. The header below it then has more names.
+    nearby = (other for other in candidates if other.header_index <= table.header_index + 2)
+    table = next((other for other in nearby if _count_names(other) > _count_names(table) > 0), table)
+    for other in block_starts:
+        if other.header_index > table.header_index and other.columns != table.columns and _count_names(other) > 1:
+            raise InputError(
+                f"rows {table.header_index + 1} and {other.header_index + 1} both look like a header. "
+                "Delete the rows above the header, or the empty row above the second."
+            )
+    if len(table.columns) == 1:  # so a comma belongs to the text
         return Table(file, _NO_DELIMITER, table.columns, table.header_index)
     return table
 
 
 def _count_names(table: Table) -> int:
-    """Return 0 if a cell reads as a sentence, as in a row of data."""
+    """Return 0 if a cell reads as a sentence or a number, as in a row of data."""
     names = [name for name in table.columns if not name.startswith("column#")]
-    return len(names) if all(re.fullmatch(r"[^?.!]{1,40}", name) for name in names) else 0
+    return len(names) if all(re.fullmatch(r"(?!\d+$)[^?.!]{1,40}", name) for name in names) else 0
 
 
 def guess_columns(file: TextIO) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any, cast, override
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import get_config_list, var_child_runnable_config
+from langchain_core.tools import BaseTool
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
 from pydantic import BaseModel
@@ -25,6 +26,12 @@ _BATCH_CONCURRENCY = 64
 _RECURSION_LIMIT = 10**9  # LangGraph's server stores it in 32 bits
 
 type _Configs = RunnableConfig | Sequence[RunnableConfig] | None
+
+
+class _ToolInput(BaseModel):
+    question: str
+    documents: list[Any] | None = None
+    choices: list[str] | dict[str, str] | None = None
 
 
 class ReasoningGraph(CompiledStateGraph[Any, Any, Any, Any]):
@@ -89,6 +96,11 @@ class ReasoningGraph(CompiledStateGraph[Any, Any, Any, Any]):
     @override
     async def abatch(self, inputs: list[Any], config: _Configs = None, **kwargs: Any) -> list[Any]:
         return await super().abatch(inputs, configure_batch(config, len(inputs)), **kwargs)
+
+    @override
+    def as_tool(self, args_schema: type[BaseModel] | None = None, **kwargs: Any) -> BaseTool:
+        # LangChain would infer a schema in which every input key is required.
+        return super().as_tool(args_schema or (None if kwargs.get("arg_types") else _ToolInput), **kwargs)
 
     def _validate_call(self, values: Any, context: Any) -> BaseModel | None:
         """Fail before anything is checkpointed, and return the context as a `ReasoningContext`."""

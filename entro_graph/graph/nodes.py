@@ -17,9 +17,10 @@ from entro_graph.decoding.protocol import StepOutput
 from entro_graph.errors import StateError
 from entro_graph.graph.compiled import RUN_ID_KEY
 from entro_graph.graph.inputs import compute_digest
+from entro_graph.graph.json_requests import JsonTranslator
 from entro_graph.graph.limits import enforce_limits
 from entro_graph.graph.preparation import RunPreparer
-from entro_graph.graph.requests import StepTranslator
+from entro_graph.graph.requests import AnswerTranslator, StepTranslator
 from entro_graph.graph.state import Progress, ReasoningContext, ReasoningState, merge_steps, read_tree
 from entro_graph.reasoning.answers import create_answer_format
 from entro_graph.reasoning.planning import find_unscored_steps, plan_iteration
@@ -29,6 +30,8 @@ from entro_graph.reasoning.tree import Action, Step, Tree
 from entro_graph.schema import SCHEMA_VERSION
 
 _STEP_EVENT_FIELDS = ("id", "parent_id", "phase", "text", "entropy", "entropy_variance", "mean_logprob", "answer")
+
+_TRANSLATORS: dict[str, type[StepTranslator[Any]]] = {"open": StepTranslator, "json": JsonTranslator}
 
 
 def route_actions(state: ReasoningState) -> list[str]:
@@ -49,7 +52,7 @@ class _Iteration:
     """One batched decoder call in flight."""
 
     state: ReasoningState
-    translator: StepTranslator
+    translator: StepTranslator[Any]
     steps: list[Step]
     start_time: float
     future: Future[list[StepOutput]]
@@ -57,10 +60,12 @@ class _Iteration:
     def create_update(self, outputs: list[StepOutput]) -> dict[str, Any]:
         updates, write_event = {}, get_stream_writer()
         for step, output in zip(self.steps, outputs, strict=True):
+            if "token_ids" in step:
+                updates[step["id"]] = self.translator.record_score(output)
+                continue
             updates[step["id"]] = self.translator.record_output(step, output)
             fields = {**step, **updates[step["id"]]}
-            if "token_ids" not in step:  # a score adds no step
-                write_event({"event": "step", **{name: fields[name] for name in _STEP_EVENT_FIELDS if name in fields}})
+            write_event({"event": "step", **{name: fields[name] for name in _STEP_EVENT_FIELDS if name in fields}})
         progress = self.state["progress"]
         progress = Progress(
             elapsed_seconds=progress["elapsed_seconds"] + time.monotonic() - self.start_time,
@@ -152,7 +157,7 @@ class ReasoningNodes:
         )
         return {**result, "messages": [message], "reasoning_trace": trace}
 
-    def _create_translator(self, state: ReasoningState) -> StepTranslator:
+    def _create_translator(self, state: ReasoningState) -> StepTranslator[Any]:
         tree, settings = read_tree(state)
         run = state["run"]
         if run["model"] != self._model.name:
@@ -161,18 +166,20 @@ class ReasoningNodes:
             settings, run["question"], run["has_documents"], self._preparer.answer_extractor
         )
         settings = self._preparer.limits.apply(settings)
-        return StepTranslator(run, tree, settings, answer_format, self._model.tokenizer)
+        translator_type = _TRANSLATORS.get(settings.answer_type, AnswerTranslator)
+        return translator_type(run, tree, settings, answer_format, self._model.tokenizer)
 
     def _submit_steps(self, state: ReasoningState, config: RunnableConfig) -> _Iteration:
         start_time = time.monotonic()
         translator = self._create_translator(state)
         tree = translator.tree
         steps = [leaf for leaf in tree.leaves if "token_ids" not in leaf]
+        create_request = translator.create_request if steps else translator.create_scoring_request
         steps = steps or find_unscored_steps(tree, translator.settings)
         enforce_limits(self._preparer.limits, tree, translator.settings, steps)
         timeout = translator.compute_timeout(steps)
         future = self._model.decoder.submit_steps(
-            [translator.create_request(step) for step in steps],
+            [create_request(step) for step in steps],
             run_id=config["configurable"][RUN_ID_KEY],
             deadline=None if timeout is None else start_time + timeout,
         )

@@ -41,18 +41,19 @@ class RunPreparer:
     def resolve_settings(self, overrides: dict[str, Any], choices: Any = None) -> ReasoningSettings:
         """Apply a call's overrides, and raise if this graph cannot run the result."""
         settings = self.settings.override(**overrides | ({} if choices is None else {"choices": choices}))
-        actual = self.limits.apply(settings).describe_vote(self.model.name)
-        for name, value in settings.calibration.fitted_for.items() if settings.calibration else ():
-            if actual.get(name) != value:
-                raise SettingsError(
-                    f"The calibration was fitted for {name}={value!r}, not {actual.get(name)!r}. Calibrate again."
-                )
+        self.limits.apply(settings)
+        if settings.calibration:
+            settings.calibration.validate_vote(self.describe_vote(settings))
         if get_strategy(settings).requires_raw_logits and not self.model.has_raw_logits:
             raise SettingsError(
                 f"strategy={settings.strategy!r} needs raw logits, and the server returns log-probabilities. "
                 "Start vLLM with --logprobs-mode raw_logits, or use strategy='self_consistency'."
             )
         return settings
+
+    def describe_vote(self, settings: ReasoningSettings) -> dict[str, Any]:
+        """Return the model and the settings that a calibration depends on."""
+        return self.model.get_identity() | self.limits.apply(settings).describe_vote()
 
     def _validate_prompt_length(self, prompt_tokens: int, reply_tokens: int) -> None:
         if prompt_tokens + reply_tokens > self.model.context_length:

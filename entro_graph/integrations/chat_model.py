@@ -91,6 +91,7 @@ class ChatEntro(BaseChatModel):
         model = self._graph.preparer.model
         return {
             "model_name": model.name,
+            "weights_digest": model.weights_digest,
             "dtype": model.dtype,
             "quantization": model.quantization,
             "backend": model.backend,

@@ -78,6 +78,13 @@ def test_concurrent_calls_share_forward_passes(tiny_model, monkeypatch, style):
     assert max(batch_sizes) == 32
 
 
+def test_as_tool_requires_only_the_question():
+    tool = create_scripted_graph(["The answer is 7."]).as_tool()
+    assert tool.get_input_jsonschema()["required"] == ["question"]
+    assert tool.invoke(QUESTION)["answer"] == "7"
+    assert tool.invoke(QUESTION | {"choices": ["7", "8"]})["reasoning_trace"]["settings"]["choices"] == ["7", "8"]
+
+
 def test_recursion_limit_does_not_cut_a_tree_short():
     graph = create_scripted_graph([LONG_REPLY[:-16] * 2 + "The answer is 7."], settings={"strategy": "cot"})
     assert graph.invoke(QUESTION, {"recursion_limit": 5})["answer"] == "7"

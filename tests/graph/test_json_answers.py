@@ -5,7 +5,7 @@ import pytest
 
 from entro_graph import create_reasoning_graph
 from entro_graph.errors import SettingsError
-from entro_graph.graph import requests
+from entro_graph.graph import json_requests
 from tests.helpers import QUESTION, create_scripted_graph, get_prompt
 
 NODE = {"type": "object", "properties": {"next": {"anyOf": [{"$ref": "#/$defs/Node"}, {"type": "null"}]}}}
@@ -33,7 +33,7 @@ def test_value_may_take_the_rest_of_the_budget():
 
 
 def test_max_time_bounds_an_endless_value(tiny_model, monkeypatch):
-    monkeypatch.setattr(requests, "JSON_GRACE_SECONDS", 0.05)
+    monkeypatch.setattr(json_requests, "JSON_GRACE_SECONDS", 0.05)
     settings = {
         "strategy": "cot",
         "max_time": 0.01,

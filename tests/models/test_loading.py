@@ -4,13 +4,16 @@ import shutil
 
 import pytest
 import torch
+from langchain_core.caches import InMemoryCache
 from langchain_huggingface import ChatHuggingFace, HuggingFacePipeline
 from peft import LoraConfig, get_peft_model
 from transformers import AutoConfig, pipeline
 
-from entro_graph import create_reasoning_graph, load_model
+from entro_graph import ChatEntro, create_reasoning_graph, load_model
 from entro_graph.decoding import checkpoint, loading
-from entro_graph.errors import ModelLoadError
+from entro_graph.errors import InputError, ModelLoadError
+from entro_graph.evaluation.datasets import Example
+from entro_graph.evaluation.runner import evaluate_strategies
 from entro_graph.models import parity
 from tests.helpers import QUESTION, SMALL_MODEL, compute_max_logit_error, create_tiny_model, get_tokenizer
 
@@ -44,6 +47,28 @@ def test_peft_adapter_applies_as_an_object_and_from_a_directory(tiny_directory, 
     assert measure_error((adapted, get_tokenizer()), adapted) < 1e-3
     assert measure_error(load_model(tmp_path, dtype="float32"), adapted) < 1e-3
     assert measure_error((adapted, get_tokenizer()), create_tiny_model()) > 0.1
+
+
+def test_fine_tuned_object_shares_no_cache_entry_or_results_with_its_base(tmp_path):
+    def create_adapted_model(is_enabled):
+        adapted = get_peft_model(create_tiny_model(), LoraConfig(target_modules=["q_proj"], init_lora_weights=False))
+        if not is_enabled:
+            adapted.disable_adapter_layers()
+        return adapted
+
+    tuned = create_tiny_model()
+    tuned.model.layers[1].mlp.up_proj.weight.data += 1e-3
+    variants = [create_tiny_model(), create_tiny_model(), tuned, *map(create_adapted_model, (True, False))]
+    models, cache = [load_model((variant, get_tokenizer())) for variant in variants], InMemoryCache()
+    for model in models:
+        ChatEntro(model=model, cache=cache, settings=SETTINGS).invoke("How many?")
+    assert len(cache._cache) == len(models) - 1
+
+    graphs, examples = [create_reasoning_graph(model, settings=SETTINGS) for model in models], [Example("Sum?", "1")]
+    for graph in graphs[:2]:
+        evaluate_strategies(graph, examples, ["cot"], tmp_path)
+    with pytest.raises(InputError, match="another weights_digest"):
+        evaluate_strategies(graphs[2], examples, ["cot"], tmp_path)
 
 
 @pytest.mark.parametrize(
