@@ -5,27 +5,18 @@ python -m benchmarks.reproduction gsm8k ablations --data-directory DIR
 
 import argparse
 import json
-import lzma
-import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from benchmarks.pools import DATA_FILES, RESULTS_DIRECTORY, TUNING_QUESTION_COUNT, restore_pool, save_pool
 from entro_graph import create_reasoning_graph
 from entro_graph.evaluation.datasets import read_dataset
 from entro_graph.evaluation.runner import evaluate_strategies
 from entro_graph.graph.compiled import ReasoningGraph
 
-RESULTS_DIRECTORY = Path(__file__).parent / "results"
-DATA_FILES = {
-    "gsm8k": "gsm8k/test.jsonl",
-    "svamp": "svamp/SVAMP.json",
-    "strategyqa": "strategyqa/task.json",
-    "csqa": "csqa/dev_rand_split.jsonl",
-}
-TUNING_QUESTION_COUNT = 200
 ONE_CHAIN = "entroduction:min_chains=1"
 MAIN_STRATEGIES = [
     "cot",
@@ -36,6 +27,7 @@ MAIN_STRATEGIES = [
     "adaptive_consistency@8",
     "deepconf@8",
     "deepconf@8:keep_fraction=0.1",
+    "adaptive@8",
 ]
 ABLATIONS = [
     *(f"ablation={name}" for name in ("no_adjustment", "entropy_only", "variance_only", "no_expand")),
@@ -51,6 +43,7 @@ class Experiment:
     strategies: list[str]
     has_control: bool = False
     is_timed: bool = False
+    offset: int = TUNING_QUESTION_COUNT
 
 
 EXPERIMENTS = {
@@ -58,23 +51,10 @@ EXPERIMENTS = {
     "ablations": Experiment("gsm8k", 50, [ONE_CHAIN, *(f"{ONE_CHAIN},{text}" for text in ABLATIONS)], has_control=True),
     "prompts": Experiment("gsm8k", 50, ["cot", "complex_cot", "self_talk"]),
     "wide": Experiment("gsm8k", 10, ["cot", "self_consistency@8", "self_consistency@64", "tree_of_thoughts@64"]),
-    "seconds": Experiment("gsm8k", 10, MAIN_STRATEGIES[:4], is_timed=True),
+    "seconds": Experiment("gsm8k", 10, [*MAIN_STRATEGIES[:4], "adaptive"], is_timed=True),
+    **{f"{name}_tuning": Experiment(name, 60, ["self_consistency@8"], offset=0) for name in ("gsm8k", "csqa")},
+    **{f"{name}_16": Experiment(name, 100, ["cot", "self_consistency@16"]) for name in ("gsm8k", "csqa")},
 }
-
-
-def restore_pool(dataset: str, directory: Path) -> None:
-    stored = RESULTS_DIRECTORY / dataset
-    if stored.exists() and not directory.exists():
-        directory.mkdir(parents=True)
-        shutil.copy(stored / "manifest.json", directory)
-        (directory / "pool.jsonl").write_bytes(lzma.decompress((stored / "pool.jsonl.xz").read_bytes()))
-
-
-def save_pool(dataset: str, directory: Path) -> None:
-    stored = RESULTS_DIRECTORY / dataset
-    stored.mkdir(parents=True, exist_ok=True)
-    shutil.copy(directory / "manifest.json", stored)
-    (stored / "pool.jsonl.xz").write_bytes(lzma.compress((directory / "pool.jsonl").read_bytes()))
 
 
 def run_experiment(graph: ReasoningGraph, name: str, arguments: argparse.Namespace) -> None:
@@ -89,7 +69,7 @@ def run_experiment(graph: ReasoningGraph, name: str, arguments: argparse.Namespa
             examples,
             strategies,
             directory,
-            offset=TUNING_QUESTION_COUNT,
+            offset=experiment.offset,
             limit=min(experiment.question_count, arguments.limit),
             concurrency=1 if experiment.is_timed else arguments.concurrency,
             report_progress=lambda finished, total: print(time.strftime("%X"), name, finished, total, flush=True),

@@ -19,15 +19,16 @@ MAX_CHOICES = 1000
 # `register_strategy` adds to this, so that a wrong name fails before a model is loaded.
 strategy_names = {
     "entroduction", "cot", "self_consistency", "adaptive_consistency", "deepconf", "complex_cot", "self_talk",
-    "tree_of_thoughts",
+    "tree_of_thoughts", "adaptive",
 }  # fmt: skip
 
 _VOTE_FIELDS = {
     "strategy", "min_chains", "max_chains", "temperature", "top_p", "top_k", "epsilon", "soft_stop_steps", "ablation",
-    "keep_fraction",
+    "keep_fraction", "effort",
 }  # fmt: skip
 
 Ablation = Literal["none", "no_adjustment", "entropy_only", "variance_only", "no_expand", "random"]
+Effort = Literal["low", "medium", "high"]
 AnswerType = Literal["auto", "number", "choice", "yes_no", "text", "json", "open"]
 
 
@@ -75,8 +76,9 @@ class ReasoningSettings(BaseModel):
 
     strategy: Annotated[str, AfterValidator(_validate_strategy)] = Field(
         default="entroduction",
-        description="entroduction, cot, self_consistency, another baseline or a registered name.",
+        description="adaptive, entroduction, cot, self_consistency, another baseline or a registered name.",
     )
+    effort: Effort = Field(default="medium", description="How many tokens adaptive spends on a safer vote.")
     epsilon: float = Field(
         default=0.25, ge=0, le=1, description="Probability of taking an action other than the recommended one."
     )

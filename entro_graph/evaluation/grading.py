@@ -42,7 +42,7 @@ def grade_example(
     return {
         "expected": example.expected,
         "answer": result["answer"],
-        "is_correct": _is_correct(result["answer"], example, parse_model(ReasoningSettings, trace["settings"])),
+        "is_correct": is_correct_answer(result["answer"], example, parse_model(ReasoningSettings, trace["settings"])),
         "confidence": result["confidence"],
         "status": result["status"],
         "step_count": len(trace["steps"]),
@@ -53,7 +53,7 @@ def grade_example(
     }
 
 
-def _is_correct(answer: str | None, example: Example, settings: ReasoningSettings) -> bool:
+def is_correct_answer(answer: str | None, example: Example, settings: ReasoningSettings) -> bool:
     """An answer is correct if it would vote together with the expected one."""
     answer_format = create_answer_format(settings, example.question, False, None)
     if answer is None or answer_format is None:

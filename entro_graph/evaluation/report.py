@@ -29,11 +29,11 @@ def _summarize_strategy(results: Records, baseline: Records) -> dict[str, Any]:
         "accuracy": fmean(correct_flags),
         "accuracy_interval": [float(interval.low), float(interval.high)],
         "paired_difference": fmean(differences),
-        "paired_difference_interval": _compute_mean_interval(differences),
+        "paired_difference_interval": compute_mean_interval(differences),
         "mean_steps": _compute_mean(results, "step_count"),
         "mean_output_tokens": _compute_mean(results, "output_tokens"),
         "mean_elapsed_seconds": _compute_mean(results, "elapsed_seconds"),
-        "confidence_auroc": _compute_auroc(results),
+        "confidence_auroc": compute_auroc(results),
         "action_rates": {action: count / action_counts.total() for action, count in sorted(action_counts.items())},
         "unanswered_indices": [
             result["index"] for result in results if result["answer"] is None and "error" not in result
@@ -47,14 +47,14 @@ def _compute_mean(results: Records, key: str) -> float | None:
     return fmean(values) if values else None
 
 
-def _compute_mean_interval(values: list[int]) -> list[float] | None:
+def compute_mean_interval(values: Sequence[float]) -> list[float] | None:
     if len(set(values)) < 2:
         return None  # with no variance, a t interval would claim certainty
     interval = stats.ttest_1samp(values, 0).confidence_interval()
     return [max(float(interval.low), -1.0), min(float(interval.high), 1.0)]
 
 
-def _compute_auroc(results: Records) -> float | None:
+def compute_auroc(results: Records) -> float | None:
     """Rank the answered questions only: an abstention's confidence is not about an answer."""
     answered = [result for result in results if result["answer"] is not None]
     right, wrong = (

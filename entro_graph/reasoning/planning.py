@@ -94,7 +94,7 @@ class _Planner:
         self._chain_count = len(tree.leaves)
         self._reserve = self._budget["conclusion_tokens"] + self._budget["value_tokens"]
         self._is_open = not self._budget["value_tokens"]
-        self._is_expired = settings.max_time is not None and tree.elapsed_seconds >= settings.max_time
+        self._is_expired = tree.is_expired(settings.max_time)
         self._strategy, self._active = get_strategy(settings), tree.active_leaves
         reserved = sum(map(self._get_reserve, self._active))
         self._free_tokens = self._budget["total_tokens"] - tree.token_count - reserved

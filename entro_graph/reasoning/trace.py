@@ -44,8 +44,6 @@ def create_result(tree: Tree, settings: ReasoningSettings, answer_format: Answer
     if settings.calibration and vote.winner and not vote.is_abstention:
         vote = replace(vote, confidence=settings.calibration.apply(vote.confidence))
     reasons = {*truncations.values(), *(chain.finish_reason for chain in chains)}
-    if len(tree.leaves) < min(get_strategy(settings).count_initial_chains(settings), settings.max_chains):
-        reasons.add("max_total_tokens")
     trace = {
         "steps": [
             _export_step(tree, step)
@@ -63,7 +61,7 @@ def create_result(tree: Tree, settings: ReasoningSettings, answer_format: Answer
         ],
         "votes": vote.votes,
         "winning_step_id": vote.winner and vote.winner.last_step_id,
-        "finish_reason": next((name for name in ("max_time", "max_total_tokens") if name in reasons), "completed"),
+        "finish_reason": _get_finish_reason(tree, settings, reasons),
     }
     answer = vote.winner.answer if vote.winner and not vote.is_abstention else None
     return Result(answer=answer, confidence=vote.confidence, status=_get_status(vote, settings), reasoning_trace=trace)
@@ -84,6 +82,19 @@ def _get_status(vote: VoteResult, settings: ReasoningSettings) -> Status:
     if vote.confidence < settings.min_confidence:
         return "low_confidence"
     return "truncated" if vote.winner.is_truncated else "answered"
+
+
+def _get_finish_reason(tree: Tree, settings: ReasoningSettings, chain_reasons: set[str]) -> str:
+    strategy, has_room = get_strategy(settings), len(tree.leaves) < settings.max_chains
+    if budget_name := next((name for name in ("max_time", "max_total_tokens") if name in chain_reasons), None):
+        return budget_name
+    if has_room and len(tree.leaves) < strategy.count_initial_chains(settings):
+        return "max_total_tokens"
+    if not (has_room and strategy.stops_at_consensus) or settings.answer_type == "open":
+        return "completed"
+    if not strategy.count_additional_chains(tree, settings):
+        return "consensus"
+    return "max_time" if tree.is_expired(settings.max_time) else "max_total_tokens"
 
 
 def _find_cut_values(tree: Tree, settings: ReasoningSettings) -> dict[str, str]:

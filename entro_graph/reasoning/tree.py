@@ -80,6 +80,14 @@ class Tree:
         """The finished chains' answers, by canonical form."""
         return Counter(leaf.get("vote_key", answer) for leaf in self.leaves if (answer := leaf.get("answer")))
 
+    @cached_property
+    def leading_counts(self) -> list[int]:
+        """The votes of the first and the second answer."""
+        return [*(count for _, count in self.answer_counts.most_common(2)), 0, 0][:2]
+
+    def is_expired(self, max_time: float | None) -> bool:
+        return max_time is not None and self.elapsed_seconds >= max_time
+
     def get_parent(self, step: Step) -> Step | None:
         if (parent_id := step["parent_id"]) is None:
             return None

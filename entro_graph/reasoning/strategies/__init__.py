@@ -1,6 +1,7 @@
 """Strategies choose a chain's action. Importing this package registers the built-in ones."""
 
 from entro_graph.reasoning.strategies import (  # noqa: F401
+    adaptive,
     adaptive_consistency,
     baselines,
     deepconf,

@@ -29,5 +29,4 @@ class AdaptiveConsistency(Strategy):
     def count_additional_chains(self, tree: Tree, settings: ReasoningSettings) -> int:
         if tree.active_leaves:
             return 0
-        first_count, second_count = [*(count for _, count in tree.answer_counts.most_common(2)), 0, 0][:2]
-        return int(compute_lead_probability(first_count, second_count) < _MIN_LEAD_PROBABILITY)
+        return int(compute_lead_probability(*tree.leading_counts) < _MIN_LEAD_PROBABILITY)

@@ -22,6 +22,7 @@ class Strategy:
     name: ClassVar[str]
     requires_raw_logits: ClassVar[bool] = False
     selects_independent_chains: ClassVar[bool] = False  # so an evaluation can replay stored samples
+    stops_at_consensus: ClassVar[bool] = False  # it asks for additional chains until the vote is decided
     scoring_text: ClassVar[str | None] = None  # follows each step; its last token's probability is the step's `score`
 
     def count_initial_chains(self, settings: ReasoningSettings) -> int:
