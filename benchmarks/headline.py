@@ -61,7 +61,7 @@ def summarize_runs(runs: dict[str, Runs]) -> dict[str, Any]:
             "accuracy": {"mean": fmean(accuracies[name]), "interval": compute_mean_interval(accuracies[name])},
             "differences": {baseline: compare_strategies(name, baseline) for baseline in runs if baseline != name},
             "tokens": fmean(record["output_tokens"] for row in rows for record in row),
-            "auroc": fmean(compute_auroc(ordering) or 0.5 for ordering in zip(*rows, strict=True)),
+            "auroc": fmean(value for value in map(compute_auroc, zip(*rows, strict=True)) if value is not None),
         }
         for name, rows in runs.items()
     }

@@ -16,9 +16,9 @@ SUMMARY_FILE = Path(__file__).parent / "results" / "headline.json"
 def draw_accuracy(axes: Any, summary: dict[str, Any]) -> None:
     strategies = summary["datasets"]["all"]
     for family in ("adaptive", "self_consistency", "adaptive_consistency", "entroduction", "cot"):
-        points = {name: figures for name, figures in strategies.items() if name.partition("@")[0] == family}
-        tokens = [figures["tokens"] for figures in points.values()]
-        accuracies = [100 * figures["accuracy"]["mean"] for figures in points.values()]
+        points = {name: metrics for name, metrics in strategies.items() if name.partition("@")[0] == family}
+        tokens = [metrics["tokens"] for metrics in points.values()]
+        accuracies = [100 * metrics["accuracy"]["mean"] for metrics in points.values()]
         axes.plot(tokens, accuracies, "o-", label=family)
         for name, *position in zip(points, tokens, accuracies, strict=True) if len(points) > 1 else ():
             label = name.replace("=", "@").rpartition("@")[2]
@@ -32,11 +32,11 @@ def draw_accuracy(axes: Any, summary: dict[str, Any]) -> None:
 def draw_reliability(axes: Any, summary: dict[str, Any]) -> None:
     axes.plot([0, 1], [0, 1], ":", color="gray")
     for name in ("before", "after"):
-        figures = summary["calibration"]["all"][name]
-        confidences, accuracies, shares = zip(*figures["bins"], strict=True)
-        label = f"{name} calibrate: Brier score {figures['brier_score']:.3f}"
+        metrics = summary["calibration"]["all"][name]
+        confidences, accuracies, shares = zip(*metrics["bins"], strict=True)
+        label = f"{name} calibrate: Brier score {metrics['brier_score']:.3f}"
         axes.scatter(confidences, accuracies, [8 + 400 * share for share in shares], label=label, alpha=0.8)
-    axes.set(xlabel="confidence (area: share of the questions)", ylabel="share of right answers")
+    axes.set(xlabel="confidence (area: share of the questions)", ylabel="share of correct answers")
 
 
 def main() -> None:

@@ -53,7 +53,10 @@ EXPERIMENTS = {
     "wide": Experiment("gsm8k", 10, ["cot", "self_consistency@8", "self_consistency@64", "tree_of_thoughts@64"]),
     "seconds": Experiment("gsm8k", 10, [*MAIN_STRATEGIES[:4], "adaptive"], is_timed=True),
     **{f"{name}_tuning": Experiment(name, 60, ["self_consistency@8"], offset=0) for name in ("gsm8k", "csqa")},
-    **{f"{name}_16": Experiment(name, 100, ["cot", "self_consistency@16"]) for name in ("gsm8k", "csqa")},
+    **{
+        f"{name}_16": Experiment(name, 100, ["cot", "self_consistency@16", "entroduction"])
+        for name in ("gsm8k", "csqa")
+    },
 }
 
 

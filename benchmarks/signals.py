@@ -22,7 +22,7 @@ def compute_agreement(chain: list[Step], chains: list[list[Step]]) -> float:
     return fmean(other[-1]["answer"] == chain[-1]["answer"] for other in chains if other is not chain)
 
 
-# Each is signed so that a higher value should mean a right chain.
+# Each is signed so that a higher value should mean a correct chain.
 SIGNALS: dict[str, Callable[[list[Step], list[list[Step]]], float]] = {
     "the paper's entropy": lambda chain, _: -fmean(step["entropy"] for step in chain),
     "the paper's variance": lambda chain, _: -fmean(step["entropy_variance"] for step in chain),

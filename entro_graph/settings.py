@@ -24,7 +24,7 @@ strategy_names = {
 
 _VOTE_FIELDS = {
     "strategy", "min_chains", "max_chains", "temperature", "top_p", "top_k", "epsilon", "soft_stop_steps", "ablation",
-    "keep_fraction", "effort",
+    "keep_fraction", "effort", "system_prompt", "chat_template_kwargs",
 }  # fmt: skip
 
 Ablation = Literal["none", "no_adjustment", "entropy_only", "variance_only", "no_expand", "random"]

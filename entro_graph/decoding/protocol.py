@@ -96,10 +96,6 @@ class LoadedModel:
     has_raw_logits: bool = True
     weights_digest: str | None = None  # set for a caller's model object, which keeps its name when it is fine-tuned
 
-    def get_identity(self) -> dict[str, str]:
-        """Return what tells this model from another, for cache keys and stored results."""
-        return {"model": self.name} | ({"weights_digest": self.weights_digest} if self.weights_digest else {})
-
     def close(self) -> None:
         self.decoder.close()
 

@@ -1,4 +1,4 @@
-"""Tells apart model objects that have one name."""
+"""Distinguishes model objects that have one name."""
 
 import hashlib
 

@@ -64,7 +64,10 @@ def calibrate_settings(
     answer_type = examples[0].answer_type if settings.detects_answer_type else settings.answer_type
     return CalibrationResult(
         settings.override(
-            calibration=calibration, min_confidence=threshold and calibration.apply(threshold), answer_type=answer_type
+            strategy=settings.strategy,  # explicit, so that the file outlasts a change of the default
+            calibration=calibration,
+            min_confidence=threshold and calibration.apply(threshold),
+            answer_type=answer_type,
         ),
         len(indices),
         sum(outcome.agreement >= threshold for outcome in answered),

@@ -13,8 +13,8 @@ from entro_graph.errors import InputError
 
 MIN_LABEL_COUNT = 10
 FAILURE_PROBABILITY = 0.1
-# Fixed before any data is seen, so that the bound can count them.
-AGREEMENT_THRESHOLDS = (0.0, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+# Fixed before any data is seen, so that the bound can count them. 0.65 admits two unanimous chains.
+AGREEMENT_THRESHOLDS = (0.0, 0.4, 0.5, 0.6, 0.65, 0.7, 0.8, 0.9)
 _MIN_SLOPE = 1e-3  # a higher agreement must give a higher confidence, or a threshold would not carry over
 _FOLD_COUNT = 10
 _MAX_LABEL_FACTOR = 1000
@@ -26,11 +26,11 @@ class Outcome(NamedTuple):
 
 
 def fit_coefficients(outcomes: Sequence[Outcome]) -> tuple[float, float]:
-    """Return the slope and the intercept of Platt scaling, from the agreement to the log-odds of being right."""
+    """Return the slope and the intercept of Platt scaling, from the agreement to the log-odds of being correct."""
     agreements, labels = np.array(outcomes, dtype=float).T
     # Platt's smoothed targets keep the fit finite when the labels are separable, or all alike.
-    right_count, wrong_count = labels.sum(), len(labels) - labels.sum()
-    targets = np.where(labels, (right_count + 1) / (right_count + 2), 1 / (wrong_count + 2))
+    correct_count, wrong_count = labels.sum(), len(labels) - labels.sum()
+    targets = np.where(labels, (correct_count + 1) / (correct_count + 2), 1 / (wrong_count + 2))
     regression = LogisticRegression(alpha=0.01).fit(
         np.tile(agreements, 2)[:, None], np.repeat([1, 0], len(labels)), np.concatenate([targets, 1 - targets])
     )

@@ -30,14 +30,15 @@ def open_manifest(
     stored, model, settings = _read_manifest(path, result_files), graph.preparer.model, graph.preparer.settings
     prompt_date = settings.prompt_date or (stored["settings"]["prompt_date"] if stored else date.today())
     pinned = {"seed": settings.seed or 0, "prompt_date": str(prompt_date)}
-    identity = {**model.get_identity(), "dtype": model.dtype, "quantization": model.quantization, **source}
+    identity = {"model": model.name, "dtype": model.dtype, "quantization": model.quantization, **source}
+    identity["weights_digest"] = model.weights_digest
     values = settings.model_dump(mode="json", exclude=ignored_settings) | pinned
     if stored is None:
         write_json(path, identity | {"settings": values})
         return pinned
     # Parsing fills in the defaults of settings that the stored manifest predates.
     stored_settings = parse_model(ReasoningSettings, stored["settings"]).model_dump(mode="json")
-    stored.setdefault("weights_digest", model.weights_digest)  # a model that was loaded by name has none
+    stored.setdefault("weights_digest", model.weights_digest)  # the stored manifest may predate this field
     differences = [name for name, value in identity.items() if stored.get(name) != value]
     differences += [
         f"{name} ({stored_settings[name]!r:.40})" for name, value in values.items() if stored_settings[name] != value

@@ -52,24 +52,34 @@ def find_table(file: TextIO, is_header: Callable[[set[str]], bool]) -> Table | N
     if not candidates:
         return None
     table = candidates[0]
-    # A title can contain the column's name too. The header below it then has more names.
-    nearby = (other for other in candidates if other.header_index <= table.header_index + 2)
-    table = next((other for other in nearby if _count_names(other) > _count_names(table) > 0), table)
-    for other in block_starts:
-        if other.header_index > table.header_index and other.columns != table.columns and _count_names(other) > 1:
+    if _count_names(table) == 1:  # it may be a title, above the real header
+        nearby = (other for other in candidates if other.header_index <= table.header_index + 2)
+        table = next((other for other in nearby if _count_names(other) > 1), table)
+    for other in candidates:
+        if _is_alternative_header(other, table, follows_empty_row=other in block_starts):
             raise InputError(
                 f"rows {table.header_index + 1} and {other.header_index + 1} both look like a header. "
-                "Delete the rows above the header, or the empty row above the second."
+                "Delete the rows above the header, and the empty rows below it."
             )
     if len(table.columns) == 1:  # so a comma belongs to the text
         return Table(file, _NO_DELIMITER, table.columns, table.header_index)
     return table
 
 
+def _is_alternative_header(other: Table, table: Table, *, follows_empty_row: bool) -> bool:
+    """Return whether `table` may be a title that contains a column's name, and `other` the real header."""
+    if other.header_index <= table.header_index or other.columns == table.columns or _count_names(other) < 2:
+        return False
+    if follows_empty_row and all(re.fullmatch(r"[^\W\d]+|column#\d+", name) for name in other.columns):
+        return True
+    is_wider = len(other.columns) > len(table.columns) > 1
+    return is_wider and (follows_empty_row or other.header_index == table.header_index + 1)
+
+
 def _count_names(table: Table) -> int:
-    """Return 0 if a cell reads as a sentence or a number, as in a row of data."""
+    """Return 0 if a cell reads as a sentence, as in a row of data."""
     names = [name for name in table.columns if not name.startswith("column#")]
-    return len(names) if all(re.fullmatch(r"(?!\d+$)[^?.!]{1,40}", name) for name in names) else 0
+    return len(names) if all(re.fullmatch(r"[^?.!]{1,40}", name) for name in names) else 0
 
 
 def guess_columns(file: TextIO) -> list[str]:

@@ -41,7 +41,7 @@ class RunPreparer:
     def resolve_settings(self, overrides: dict[str, Any], choices: Any = None) -> ReasoningSettings:
         """Apply a call's overrides, and raise if this graph cannot run the result."""
         settings = self.settings.override(**overrides | ({} if choices is None else {"choices": choices}))
-        self.limits.apply(settings)
+        self.limits.apply(settings)  # raises if a setting exceeds its limit
         if settings.calibration:
             settings.calibration.validate_vote(self.describe_vote(settings))
         if get_strategy(settings).requires_raw_logits and not self.model.has_raw_logits:
@@ -53,7 +53,8 @@ class RunPreparer:
 
     def describe_vote(self, settings: ReasoningSettings) -> dict[str, Any]:
         """Return the model and the settings that a calibration depends on."""
-        return self.model.get_identity() | self.limits.apply(settings).describe_vote()
+        digest = {"weights_digest": self.model.weights_digest} if self.model.weights_digest else {}
+        return {"model": self.model.name, **digest, **self.limits.apply(settings).describe_vote()}
 
     def _validate_prompt_length(self, prompt_tokens: int, reply_tokens: int) -> None:
         if prompt_tokens + reply_tokens > self.model.context_length:

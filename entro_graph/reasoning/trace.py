@@ -85,12 +85,12 @@ def _get_status(vote: VoteResult, settings: ReasoningSettings) -> Status:
 
 
 def _get_finish_reason(tree: Tree, settings: ReasoningSettings, chain_reasons: set[str]) -> str:
-    strategy, has_room = get_strategy(settings), len(tree.leaves) < settings.max_chains
+    strategy, is_below_max_chains = get_strategy(settings), len(tree.leaves) < settings.max_chains
     if budget_name := next((name for name in ("max_time", "max_total_tokens") if name in chain_reasons), None):
         return budget_name
-    if has_room and len(tree.leaves) < strategy.count_initial_chains(settings):
+    if is_below_max_chains and len(tree.leaves) < strategy.count_initial_chains(settings):
         return "max_total_tokens"
-    if not (has_room and strategy.stops_at_consensus) or settings.answer_type == "open":
+    if not (is_below_max_chains and strategy.stops_at_consensus) or settings.answer_type == "open":
         return "completed"
     if not strategy.count_additional_chains(tree, settings):
         return "consensus"

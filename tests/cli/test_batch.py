@@ -33,7 +33,7 @@ def read_records(directory):
         ("in.csv", "\n".join(["Question", *QUESTIONS])),
         ("in.CSV", "\ufeffQuestion\r\n\r\nID;QUESTION ;\r\n;;\r\n1;{};\r\n\r\n2; {};\r\n".format(*QUESTIONS)),
         ("in.csv", "sep=;\nSurvey, March\nquestion;note\r{};a\r{}".format(*QUESTIONS)),
-        ("in.csv", "Type;question;\n;;\nid;question;note\n1;{};a\n2;{};b".format(*QUESTIONS)),
+        ("in.csv", "Question\nid;question;2026\n1;{};a\n2;{};b".format(*QUESTIONS)),
         ("in.csv", "id;question;type\n1;{};bug\n\n2;{};question".format(*QUESTIONS)),
         ("in.tsv", "id\tquestion\n1\t{}\n2\t{}\n".format(*QUESTIONS)),
         ("in.csv", ',question,type\n0,"{}" ,question\n1,{},bug\n'.format(*QUESTIONS)),
@@ -61,6 +61,8 @@ def test_files_as_people_save_them(run_batch, tmp_path, name, content):
         ("in.csv", 'id,question\n1,"How many?\n2,And now?\n3,A nail of 5"\n', "encloses the numbered rows"),
         ("in.jsonl", '[\n{"question":\n"How many?"}]', "belongs in a .json file"),
         ("in.csv", "Type,question\nBy,Ada\n\nid,question\n1,How many?", "rows 1 and 4 both look like a header"),
+        ("in.csv", "Type,question,\n,,\nid,question,note\n1,How many?,a", "rows 1 and 3 both look like a header"),
+        ("in.csv", "Type,question\nid,question,my note\n1,How many?,a", "rows 1 and 2 both look like a header"),
         ("in.csv", "", "it is empty"),
         ("in.csv", "question\n", "no questions"),
     ],
@@ -122,6 +124,13 @@ def test_output_with_a_deleted_result_is_refused_and_a_deleted_output_starts_ane
 def test_odd_values_stay_in_their_rows(run_batch, tmp_path, name, content, expected):
     run_batch(content, name=name)
     assert [record["input"] for record in read_records(tmp_path)] == expected
+
+
+@pytest.mark.parametrize("header", [",question,type", "id,question,type", "id,question,type,"])
+@pytest.mark.parametrize("separator", ["\n", "\n\n"])
+def test_row_with_the_column_name_as_a_value_is_data(run_batch, tmp_path, header, separator):
+    run_batch(separator.join([header, "T1,Cannot log in,bug", "T2,Reset my password,question"]))
+    assert [record["input"]["type"] for record in read_records(tmp_path)] == ["bug", "question"]
 
 
 def test_results_of_another_run_are_never_overwritten(run_batch, tmp_path):

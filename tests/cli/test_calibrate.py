@@ -40,6 +40,8 @@ def test_calibrated_file_gives_probabilities_and_holds_back_unsure_answers(run_c
     assert [result["confidence"] for result in results] == pytest.approx([0.97, 0.13], abs=0.04)
     with pytest.raises(SettingsError, match="fitted for strategy='self_consistency'"):
         graph.invoke({"question": "An easy one?"}, context={"strategy": "cot"})
+    with pytest.raises(SettingsError, match="fitted for chat_template_kwargs="):
+        graph.invoke({"question": "An easy one?"}, context={"chat_template_kwargs": {"enable_thinking": True}})
     settings_file.write_text(settings_file.read_text().replace("scripted", "other"))
     status, _, stderr = run_cli("ask", "An easy one?", "--settings-file", settings_file, replies=get_replies)
     assert (status, "fitted for model='other'" in stderr) == (2, True)

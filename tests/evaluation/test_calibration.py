@@ -44,6 +44,11 @@ def test_bound_holds_in_a_seeded_simulation(accuracies, min_selected_count):
     assert sum(error > 0.05 for error in true_errors) <= 0.1 * 300
 
 
+def test_two_unanimous_chains_have_their_own_threshold():
+    outcomes = [Outcome(2 / 3, True)] * 100 + [Outcome(3 / 5, True), Outcome(3 / 5, False)] * 20
+    assert select_threshold(outcomes, 0.1, 140) == 0.65
+
+
 def test_error_says_how_many_more_labels_are_needed():
     with pytest.raises(InputError, match=r"needs about 4[67] more"):
         select_threshold([Outcome(0.8, True)] * 40, 0.05, 40)
