@@ -51,7 +51,7 @@ EXPERIMENTS = {
     "ablations": Experiment("gsm8k", 50, [ONE_CHAIN, *(f"{ONE_CHAIN},{text}" for text in ABLATIONS)], has_control=True),
     "prompts": Experiment("gsm8k", 50, ["cot", "complex_cot", "self_talk"]),
     "wide": Experiment("gsm8k", 10, ["cot", "self_consistency@8", "self_consistency@64", "tree_of_thoughts@64"]),
-    "seconds": Experiment("gsm8k", 10, [*MAIN_STRATEGIES[:4], "adaptive"], is_timed=True),
+    "seconds": Experiment("gsm8k", 10, [*MAIN_STRATEGIES[:4], "adaptive@8"], is_timed=True),
     **{f"{name}_tuning": Experiment(name, 60, ["self_consistency@8"], offset=0) for name in ("gsm8k", "csqa")},
     **{
         f"{name}_16": Experiment(name, 100, ["cot", "self_consistency@16", "entroduction"])
@@ -75,6 +75,7 @@ def run_experiment(graph: ReasoningGraph, name: str, arguments: argparse.Namespa
             offset=experiment.offset,
             limit=min(experiment.question_count, arguments.limit),
             concurrency=1 if experiment.is_timed else arguments.concurrency,
+            should_replay=not experiment.is_timed,
             report_progress=lambda finished, total: print(time.strftime("%X"), name, finished, total, flush=True),
         )
 
