@@ -42,7 +42,8 @@ def collect_runs(dataset: str, count: int, arguments: argparse.Namespace) -> dic
         name: [replay_orderings(question, name, arguments.orderings) for question in questions]
         for name in list_strategies(arguments.chains)
     }
-    for name in ("cot", "entroduction"):  # these cannot be reordered, so one stored tree stands for every ordering
+    # These cannot be reordered, so one stored tree stands for every ordering.
+    for name in ("cot", "entroduction", "entroduction:min_chains=1"):
         records = [question.grade_tree(question.tree, question.settings) for question in read_chains(name)]
         runs[name] = [[record] * arguments.orderings for record in records]
     return runs

@@ -110,5 +110,12 @@ def _open_pool(dataset: str) -> tuple[LoadedModel, dict[str, Any]]:
     config = checkpoint.load_config()
     eos_token_ids = get_eos_token_ids(config, checkpoint.load_generation_config())
     tokenizer = ChatTokenizer(checkpoint.load_tokenizer(), eos_token_ids)
-    model = LoadedModel(manifest["model"], _AbsentDecoder(), tokenizer, get_context_length(config))
+    model = LoadedModel(
+        name=manifest["model"],
+        decoder=_AbsentDecoder(),
+        tokenizer=tokenizer,
+        context_length=get_context_length(config),
+        dtype=manifest["dtype"],
+        quantization=manifest["quantization"],
+    )
     return PooledDecoder(model, pool, should_replay=True).as_model(), manifest["settings"]

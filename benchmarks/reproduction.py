@@ -27,7 +27,6 @@ MAIN_STRATEGIES = [
     "adaptive_consistency@8",
     "deepconf@8",
     "deepconf@8:keep_fraction=0.1",
-    "adaptive@8",
 ]
 ABLATIONS = [
     *(f"ablation={name}" for name in ("no_adjustment", "entropy_only", "variance_only", "no_expand")),
@@ -54,7 +53,7 @@ EXPERIMENTS = {
     "seconds": Experiment("gsm8k", 10, [*MAIN_STRATEGIES[:4], "adaptive@8"], is_timed=True),
     **{f"{name}_tuning": Experiment(name, 60, ["self_consistency@8"], offset=0) for name in ("gsm8k", "csqa")},
     **{
-        f"{name}_16": Experiment(name, 100, ["cot", "self_consistency@16", "entroduction"])
+        f"{name}_16": Experiment(name, 100, ["cot", "self_consistency@16", ONE_CHAIN, "entroduction"])
         for name in ("gsm8k", "csqa")
     },
 }
