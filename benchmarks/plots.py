@@ -16,13 +16,16 @@ SUMMARY_FILE = Path(__file__).parent / "results" / "headline.json"
 def draw_accuracy(axes: Any, summary: dict[str, Any]) -> None:
     strategies = summary["datasets"]["all"]
     for family in ("adaptive", "self_consistency", "adaptive_consistency", "entroduction", "cot"):
-        points = {name: metrics for name, metrics in strategies.items() if name.partition("@")[0].partition(":")[0] == family}
+        points = {
+            name: metrics for name, metrics in strategies.items() if name.partition("@")[0].partition(":")[0] == family
+        }
         tokens = [metrics["tokens"] for metrics in points.values()]
         accuracies = [100 * metrics["accuracy"]["mean"] for metrics in points.values()]
         axes.plot(tokens, accuracies, "o-", label=family)
         for name, *position in zip(points, tokens, accuracies, strict=True) if len(points) > 1 else ():
             label = "4" if name == "entroduction" else name.replace("=", "@").rpartition("@")[2]
-            axes.annotate(label, position, xytext=(0, 6), textcoords="offset points", ha="center", fontsize=8)
+            offset = -13 if label == "medium" else 6  # it is close to low
+            axes.annotate(label, position, xytext=(0, offset), textcoords="offset points", ha="center", fontsize=8)
     question_count = sum(summary["question_counts"].values())
     axes.set(xlabel="output tokens per question", ylabel=f"accuracy on {question_count} questions, %")
     axes.set_xlim(left=0)
@@ -45,7 +48,7 @@ def main() -> None:
         figure, axes = plt.subplots(figsize=(6.4, 3.8), layout="constrained")
         draw_plot(axes, summary)
         axes.spines[["top", "right"]].set_visible(False)
-        axes.legend(frameon=False)
+        axes.legend(frameon=False, loc="lower right")
         figure.savefig(DOCS_DIRECTORY / f"{name}.png", dpi=110)
 
 

@@ -61,8 +61,9 @@ class StepTranslator[Format: AnswerFormat | None]:
         """Return the fields that `output` adds to `step`."""
         fields: dict[str, Any] = {"text": output.text, "finish_reason": output.finish_reason}
         fields |= self._find_answer(step, output, self._get_chain_text(step) + output.text)
-        if self.answer_format and (answer := fields.get("answer")):
-            vote_key = answer if self.answer_format.extractor else self.answer_format.canonicalize(answer)
+        answer_format: AnswerFormat | None = self.answer_format
+        if answer_format is not None and (answer := fields.get("answer")):
+            vote_key = answer if answer_format.extractor else answer_format.canonicalize(answer)
             fields |= {"vote_key": vote_key} if vote_key != answer else {}
         # A chain that goes on to a forced answer must not see an EOS token in its own context.
         count = len(output.token_ids) - (output.finish_reason == "eos" and "answer" not in fields)
