@@ -12,9 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from entro_graph import create_reasoning_graph
-from entro_graph.decoding.checkpoint import Checkpoint, get_context_length, get_eos_token_ids
+from entro_graph.decoding.checkpoint import Checkpoint, get_context_length
 from entro_graph.decoding.protocol import LoadedModel, StepOutput, StepRequest
-from entro_graph.decoding.tokenization import ChatTokenizer
 from entro_graph.evaluation.datasets import Example, read_dataset
 from entro_graph.evaluation.grading import is_correct_answer
 from entro_graph.evaluation.pool import PooledDecoder, SamplePool
@@ -108,12 +107,10 @@ def _open_pool(dataset: str) -> tuple[LoadedModel, dict[str, Any]]:
         pool = SamplePool(JsonLinesFile(directory / "pool.jsonl"))
     checkpoint = Checkpoint(manifest["model"], False)
     config = checkpoint.load_config()
-    eos_token_ids = get_eos_token_ids(config, checkpoint.load_generation_config())
-    tokenizer = ChatTokenizer(checkpoint.load_tokenizer(), eos_token_ids)
     model = LoadedModel(
         name=manifest["model"],
         decoder=_AbsentDecoder(),
-        tokenizer=tokenizer,
+        tokenizer=checkpoint.load_chat_tokenizer(config),
         context_length=get_context_length(config),
         dtype=manifest["dtype"],
         quantization=manifest["quantization"],

@@ -12,6 +12,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 from transformers.utils.hub import cached_file
 from transformers.utils.peft_utils import find_adapter_config_file
 
+from entro_graph.decoding.tokenization import ChatTokenizer
 from entro_graph.errors import ModelLoadError
 
 _WEIGHT_SUFFIXES = (".safetensors", ".bin")
@@ -32,9 +33,12 @@ class Checkpoint:
         validate_causal_config(config, self.name)
         return config
 
-    def load_generation_config(self) -> Any:
+    def load_chat_tokenizer(self, config: Any) -> ChatTokenizer:
+        """Return the tokenizer with the model's EOS tokens, without reading the weights."""
         with self._explain_errors():
-            return GenerationConfig.from_pretrained(self.name) if self._find_file("generation_config.json") else None
+            has_generation_config = self._find_file("generation_config.json")
+            generation_config = GenerationConfig.from_pretrained(self.name) if has_generation_config else None
+        return ChatTokenizer(self.load_tokenizer(), get_eos_token_ids(config, generation_config))
 
     def load_tokenizer(self) -> Any:
         with self._explain_errors():

@@ -5,7 +5,7 @@ import re
 from typing import Any
 from urllib.parse import urlsplit
 
-from entro_graph.decoding.checkpoint import Checkpoint, get_context_length, get_eos_token_ids
+from entro_graph.decoding.checkpoint import Checkpoint, get_context_length
 from entro_graph.decoding.protocol import TOP_LOGPROB_COUNT, LoadedModel, SamplingParameters
 from entro_graph.decoding.server.client import CompletionClient, ServerOptions, compute_log_total
 from entro_graph.decoding.server.decoder import LoopThread, ServerDecoder
@@ -26,9 +26,7 @@ def connect_to_server(checkpoint: Checkpoint, options: ServerOptions) -> LoadedM
         raise ModelLoadError("api_key holds a space, a line break or a character outside ASCII.")
     if (config := checkpoint.load_config()) is None:
         raise ModelLoadError(f"{checkpoint.name!r} is an adapter. With base_url, name a model that has a config.json.")
-    tokenizer = ChatTokenizer(
-        checkpoint.load_tokenizer(), get_eos_token_ids(config, checkpoint.load_generation_config())
-    )
+    tokenizer = checkpoint.load_chat_tokenizer(config)
     loop, client = LoopThread(), CompletionClient(options, tokenizer)
     try:
         server = loop.submit(_probe_server(client, tokenizer, checkpoint.name, config)).result()
