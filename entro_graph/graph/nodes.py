@@ -5,6 +5,7 @@ import time
 import uuid
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import AIMessage
@@ -72,9 +73,11 @@ class _Iteration:
             decoded_tokens=progress["decoded_tokens"] + sum(output.decoded_token_count for output in outputs),
             step_count=len(self.state["steps"]),
         )
-        tree = Tree(
-            merge_steps(self.state["steps"], [updates]), self.state["run"]["budget"], progress["elapsed_seconds"]
-        )
+        create_tree = partial(Tree, budget=self.state["run"]["budget"], elapsed_seconds=progress["elapsed_seconds"])
+        tree = create_tree(merge_steps(self.state["steps"], [updates]))
+        if any(fields.get("answer") for fields in updates.values()):
+            updates = merge_steps(updates, [self.translator.record_vote_keys(tree)])
+            tree = create_tree(merge_steps(tree.steps, [updates]))
         planned_actions = {
             chain.step_id: {"action": chain.node, "text": tree.steps[chain.step_id]["text"]}
             for chain in plan_iteration(tree, self.translator.settings).chains

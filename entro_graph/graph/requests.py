@@ -61,10 +61,6 @@ class StepTranslator[Format: AnswerFormat | None]:
         """Return the fields that `output` adds to `step`."""
         fields: dict[str, Any] = {"text": output.text, "finish_reason": output.finish_reason}
         fields |= self._find_answer(step, output, self._get_chain_text(step) + output.text)
-        answer_format: AnswerFormat | None = self.answer_format
-        if answer_format is not None and (answer := fields.get("answer")):
-            vote_key = answer if answer_format.extractor else answer_format.canonicalize(answer)
-            fields |= {"vote_key": vote_key} if vote_key != answer else {}
         # A chain that goes on to a forced answer must not see an EOS token in its own context.
         count = len(output.token_ids) - (output.finish_reason == "eos" and "answer" not in fields)
         logits, logprobs = output.token_logits and output.token_logits[:count], output.token_logprobs[:count]
@@ -81,6 +77,19 @@ class StepTranslator[Format: AnswerFormat | None]:
             entropies = output.token_entropies and output.token_entropies[:count]
             fields |= {"token_logits": logits, "token_logprobs": logprobs, "token_entropies": entropies}
         return fields
+
+    def record_vote_keys(self, tree: Tree) -> dict[str, dict[str, str]]:
+        """Return the `vote_key` fields to change: a new answer can join or split the groups of earlier ones."""
+        answer_format: AnswerFormat | None = self.answer_format
+        if answer_format is None:
+            return {}
+        voters = [(answer, leaf) for leaf in tree.leaves if (answer := leaf.get("answer"))]
+        keys = answer_format.group_answers([answer for answer, _ in voters])
+        return {
+            leaf["id"]: {"vote_key": keys[answer]}
+            for answer, leaf in voters
+            if keys[answer] != leaf.get("vote_key", answer)
+        }
 
     def create_scoring_request(self, step: Step) -> StepRequest:
         """Return the request that appends the strategy's scoring text to a written step."""

@@ -33,7 +33,7 @@ class Step(TypedDict):
     mean_top_logprob: NotRequired[float]  # over each position's likeliest tokens
     finish_reason: NotRequired[str]  # the decoder's, or "answer" at a marker whose value is still to come
     answer: NotRequired[str | None]  # present on the step that finishes a chain
-    vote_key: NotRequired[str]  # the canonical form of `answer`, where it differs
+    vote_key: NotRequired[str]  # what `answer` votes for, if not for itself
     is_pruned: NotRequired[bool]  # the chain ends here, with no answer
     score: NotRequired[float]  # the model's probability for the strategy's scoring text
     scoring_tokens: NotRequired[int]
@@ -77,7 +77,7 @@ class Tree:
 
     @cached_property
     def answer_counts(self) -> Counter[str]:
-        """The finished chains' answers, by canonical form."""
+        """The finished chains' answers, grouped as in the vote."""
         return Counter(leaf.get("vote_key", answer) for leaf in self.leaves if (answer := leaf.get("answer")))
 
     @cached_property

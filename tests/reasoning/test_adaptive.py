@@ -68,3 +68,14 @@ def test_spent_budget_is_not_reported_as_consensus():
 def test_open_reply_takes_only_the_initial_chains():
     trace = run_adaptive([7, 8], answer_type="open")["reasoning_trace"]
     assert (len(trace["chains"]), trace["finish_reason"]) == (2, "completed")
+
+
+@pytest.mark.parametrize(
+    ("values", "votes"),
+    [
+        (["Varga", "Ilse Varga"], {"ilse varga": 2}),
+        (["the Harbour", "harbour"], {"harbour": 2}),
+    ],
+)
+def test_answers_that_vote_together_are_no_disagreement(values, votes):
+    assert run_adaptive(values, answer_type="text")["reasoning_trace"]["votes"] == votes
