@@ -4,6 +4,7 @@ import atexit
 import threading
 import time
 import weakref
+from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
@@ -15,12 +16,12 @@ import torch
 from torch import Tensor
 
 from entro_graph.decoding.admission import CLOSED_MESSAGE, Admission
+from entro_graph.decoding.drafts import SOURCE_COUNT, propose_drafts
 from entro_graph.decoding.protocol import StepOutput, StepRequest, Tokenizer, validate_request
 from entro_graph.decoding.sampling import Sampler, SamplingRow
 from entro_graph.decoding.sequence import TokenSequence, group_equal_sequences
 from entro_graph.errors import DecoderError
 
-_MAX_DRAFT_LENGTH = 4
 _IDLE_TIMEOUT_SECONDS = 1.0  # an idle worker exits, so that an unreferenced model can be freed
 
 
@@ -61,6 +62,7 @@ class LocalDecoder:
         # The worker alone reads the following.
         self._submissions: list[_Submission] = []
         self._paused: dict[str, list[TokenSequence]] = {}
+        self._draft_sources: dict[str, deque[TokenSequence]] = {}
         _open_decoders.add(self)
 
     def submit_steps(
@@ -121,7 +123,7 @@ class LocalDecoder:
         with self._admission.lock:
             if self._admission.is_closed:
                 self._fail_submissions(DecoderError(CLOSED_MESSAGE))
-                for run_id in list(self._paused):
+                for run_id in list(self._draft_sources):
                     self._cancel_run(run_id)
             if self._submissions or not self._commands.empty():
                 return True
@@ -134,10 +136,13 @@ class LocalDecoder:
             self._cancel_run(submission.run_id)
             return
         paused = {id(sequence): sequence for sequence in self._paused.pop(submission.run_id, [])}
+        sources = self._draft_sources.setdefault(submission.run_id, deque(maxlen=SOURCE_COUNT))
         try:
             for request in submission.requests:
                 key = next((key for key, sequence in paused.items() if sequence.try_continue(request)), None)
-                submission.sequences.append(TokenSequence(request, self._tokenizer) if key is None else paused.pop(key))
+                if key is None:
+                    sources.append(TokenSequence(request, self._tokenizer))
+                submission.sequences.append(sources[-1] if key is None else paused.pop(key))
         except BaseException as error:
             self._finish_submission(submission, error)
         for sequence in paused.values():
@@ -145,6 +150,7 @@ class LocalDecoder:
 
     def _cancel_run(self, run_id: str) -> None:
         self._admission.mark_released(run_id)
+        self._draft_sources.pop(run_id, None)
         for submission in [submission for submission in self._submissions if submission.run_id == run_id]:
             self._finish_submission(submission, None)
         for sequence in self._paused.pop(run_id, []):
@@ -194,11 +200,15 @@ class LocalDecoder:
         prefetching = [sequence for sequence in sequences if sequence.step.finish_reason and sequence.can_prefetch]
         selected += prefetching[: max(self.backend.prefetch_row_limit - len(selected), 0)]
         groups = group_equal_sequences(sequence for sequence in selected if len(sequence.token_ids) < context_length)
-        spare_row_count = self.backend.draft_row_limit - len(groups)
+        sources = {
+            sequence: self._draft_sources[submission.run_id]
+            for submission in self._submissions
+            for sequence in submission.sequences
+            if sequence in groups and not sequence.is_forcing
+        }
+        forced_count = sum(len(leader.proposed_ids) for leader in groups if leader.is_forcing)
+        propose_drafts(sources, self.backend.draft_row_limit - len(groups) - forced_count, context_length)
         for leader, members in groups.items():
-            max_length = min(spare_row_count, context_length - len(leader.token_ids) - 1, _MAX_DRAFT_LENGTH)
-            leader.propose_draft(max_length)
-            spare_row_count -= len(leader.proposed_ids)
             for follower in members[1:]:
                 follower.proposed_ids = leader.proposed_ids
                 self.backend.release_sequence(follower)  # it finds the leader's pages again when it diverges

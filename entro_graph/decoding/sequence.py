@@ -1,13 +1,11 @@
 """A chain's token stream inside a local decoder."""
 
-from array import array
 from collections import deque
 from collections.abc import Iterable
 
 from entro_graph.decoding.protocol import StepRequest, Tokenizer
 from entro_graph.decoding.step_builder import ScoredToken, StepBuilder
 
-_DRAFT_MATCH_LENGTHS = (3, 2)
 _KEY_LENGTH = 32
 
 
@@ -54,25 +52,6 @@ class TokenSequence:
             if token.token_id != proposed_id:
                 break
         self.proposed_ids = []
-
-    def propose_draft(self, max_length: int) -> None:
-        """Propose what followed the last occurrence of the current n-gram.
-
-        A draft token is kept only if sampling yields the same token, so drafts never change the output.
-        """
-        if self.is_forcing:
-            return
-        self.proposed_ids = []
-        if max_length <= 0 or self.step.request.constraint:
-            return
-        token_array = array("I", self.token_ids)
-        data, width = token_array.tobytes(), token_array.itemsize
-        for match_length in _DRAFT_MATCH_LENGTHS:
-            offset = data.rfind(data[-match_length * width :], 0, len(data) - width)
-            if offset >= 0 and offset % width == 0:
-                start = offset // width + match_length
-                self.proposed_ids = self.token_ids[start : start + max_length]
-                return
 
     def try_continue(self, request: StepRequest) -> bool:
         """Start `request` on this stream if it extends the last step with the same sampling."""

@@ -71,6 +71,15 @@ def test_drafts_save_passes_and_keep_the_output(small_model, monkeypatch):
     assert decode_steps(small_model, [request])[0].token_ids == drafted.token_ids
 
 
+@pytest.mark.parametrize(("run_id", "is_drafted"), [("first", True), ("second", False)])
+def test_chain_drafts_from_a_finished_chain_of_its_own_run(tiny_model, monkeypatch, run_id, is_drafted):
+    request = create_request([9, 10], 24)
+    (first,) = tiny_model.decoder.submit_steps([request], run_id="first", deadline=None).result()
+    passes = record_passes(tiny_model, monkeypatch)
+    (second,) = tiny_model.decoder.submit_steps([request], run_id=run_id, deadline=None).result()
+    assert (second.token_ids, len(passes) < 12) == (first.token_ids, is_drafted)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_random_forks_releases_and_preemptions_match_the_reference(seed):
     generator = random.Random(seed)
