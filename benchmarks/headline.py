@@ -1,6 +1,6 @@
 """Compares `adaptive` with the other votes, on many orderings of the stored chains of held-out questions.
 
-python -m benchmarks.headline gsm8k:100 svamp:50 strategyqa:50 csqa:50 --chains 8 --data-directory DIR
+python -m benchmarks.headline gsm8k:100 csqa:100 --data-directory DIR
 """
 
 import argparse
@@ -10,23 +10,20 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from benchmarks.orderings import replay_orderings
+from benchmarks.orderings import Runs, replay_orderings, summarize_runs
 from benchmarks.pools import RESULTS_DIRECTORY, TUNING_QUESTION_COUNT, PooledQuestion, read_questions
 from entro_graph.errors import InputError
 from entro_graph.evaluation.confidence_fit import Outcome, fit_coefficients, select_threshold
-from entro_graph.evaluation.report import compute_auroc, compute_mean_interval
 from entro_graph.settings import Calibration, parse_strategy
 
 TARGET_ERROR = 0.15
 BIN_COUNT = 10
 SPLITS_PER_ORDERING = 10
 
-type Runs = list[list[dict[str, Any]]]  # [question][ordering]
-
 
 def list_strategies(width: int) -> list[str]:
     return [
-        *(f"self_consistency@{count}" for count in (16, 8, 4, 3, 2) if count <= width),
+        *(f"self_consistency@{count}" for count in (16, 8, 4, 2) if count <= width),
         f"adaptive_consistency@{width}",
         *(f"adaptive@{width}:effort={effort}" for effort in ("low", "medium", "high")),
     ]
@@ -43,29 +40,10 @@ def collect_runs(dataset: str, count: int, arguments: argparse.Namespace) -> dic
         for name in list_strategies(arguments.chains)
     }
     # These cannot be reordered, so one stored tree stands for every ordering.
-    for name in ("cot", "entroduction", "entroduction:min_chains=1"):
+    for name in ("cot", "entroduction"):
         records = [question.grade_tree(question.tree, question.settings) for question in read_chains(name)]
         runs[name] = [[record] * arguments.orderings for record in records]
     return runs
-
-
-def summarize_runs(runs: dict[str, Runs]) -> dict[str, Any]:
-    """A question's mean over the orderings is one sample, so the intervals do not shrink with more orderings."""
-    accuracies = {name: [fmean(record["is_correct"] for record in row) for row in rows] for name, rows in runs.items()}
-
-    def compare_strategies(name: str, baseline: str) -> dict[str, Any]:
-        values = [left - right for left, right in zip(accuracies[name], accuracies[baseline], strict=True)]
-        return {"mean": fmean(values), "interval": compute_mean_interval(values)}
-
-    return {
-        name: {
-            "accuracy": {"mean": fmean(accuracies[name]), "interval": compute_mean_interval(accuracies[name])},
-            "differences": {baseline: compare_strategies(name, baseline) for baseline in runs if baseline != name},
-            "tokens": fmean(record["output_tokens"] for row in rows for record in row),
-            "auroc": fmean(value for value in map(compute_auroc, zip(*rows, strict=True)) if value is not None),
-        }
-        for name, rows in runs.items()
-    }
 
 
 def measure_calibration(rows: Runs) -> dict[str, Any]:
@@ -109,7 +87,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("datasets", nargs="+", help="NAME:QUESTION_COUNT")
     parser.add_argument("--data-directory", type=Path, required=True)
-    parser.add_argument("--chains", type=int, default=8, help="stored chains per question")
+    parser.add_argument("--chains", type=int, default=16, help="stored chains per question")
     parser.add_argument("--orderings", type=int, default=20)
     arguments = parser.parse_args()
     counts = {name: int(count) for name, count in (text.split(":") for text in arguments.datasets)}
@@ -122,7 +100,7 @@ def main() -> None:
     summary = {
         "question_counts": counts,
         "datasets": {name: summarize_runs(values) for name, values in runs.items()},
-        "calibration": {name: measure_calibration(runs[name][calibrated_name]) for name in (next(iter(counts)), "all")},
+        "calibration": {name: measure_calibration(runs[name][calibrated_name]) for name in runs},
     }
     (RESULTS_DIRECTORY / "headline.json").write_text(json.dumps(summary) + "\n")
 

@@ -44,7 +44,8 @@ def main() -> None:
     if "questions" in runs:
         # The KV cache keeps idle pages up to its bound, so a small one shows whether anything else grows.
         model = load_model((create_tiny_model(), get_tokenizer()), kv_cache_bytes=4 * 2**20)
-        settings = {"min_chains": 2, "max_chains": 3, "max_step_tokens": 5, "max_total_tokens": 150}
+        settings = {"strategy": "entroduction", "min_chains": 2, "max_chains": 3}
+        settings |= {"max_step_tokens": 5, "max_total_tokens": 150}
         answer_rows(create_reasoning_graph(model, settings=settings), 2000)
     if "rows" in runs:
         model = ScriptedDecoder(["The answer is 4."]).as_model()

@@ -33,6 +33,8 @@ DATA_FILES = {
     "csqa": "csqa/dev_rand_split.jsonl",
 }
 TUNING_QUESTION_COUNT = 200
+TUNING_INDICES = range(42)  # those that have stored chains
+TUNING_CHAIN_COUNT = 8
 
 
 @dataclass(frozen=True)

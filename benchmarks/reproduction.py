@@ -11,7 +11,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks.pools import DATA_FILES, RESULTS_DIRECTORY, TUNING_QUESTION_COUNT, restore_pool, save_pool
+from benchmarks.pools import (
+    DATA_FILES,
+    RESULTS_DIRECTORY,
+    TUNING_CHAIN_COUNT,
+    TUNING_INDICES,
+    TUNING_QUESTION_COUNT,
+    restore_pool,
+    save_pool,
+)
 from entro_graph import create_reasoning_graph
 from entro_graph.evaluation.datasets import read_dataset
 from entro_graph.evaluation.runner import evaluate_strategies
@@ -50,8 +58,11 @@ EXPERIMENTS = {
     "ablations": Experiment("gsm8k", 50, [ONE_CHAIN, *(f"{ONE_CHAIN},{text}" for text in ABLATIONS)], has_control=True),
     "prompts": Experiment("gsm8k", 50, ["cot", "complex_cot", "self_talk"]),
     "wide": Experiment("gsm8k", 10, ["cot", "self_consistency@8", "self_consistency@64", "tree_of_thoughts@64"]),
-    "seconds": Experiment("gsm8k", 10, [*MAIN_STRATEGIES[:4], "adaptive@8"], is_timed=True),
-    **{f"{name}_tuning": Experiment(name, 60, ["self_consistency@8"], offset=0) for name in ("gsm8k", "csqa")},
+    "seconds": Experiment("gsm8k", 10, ["self_consistency@16", "adaptive"], is_timed=True, offset=290),
+    **{
+        f"{name}_tuning": Experiment(name, len(TUNING_INDICES), [f"self_consistency@{TUNING_CHAIN_COUNT}"], offset=0)
+        for name in ("gsm8k", "csqa")
+    },
     **{
         f"{name}_16": Experiment(name, 100, ["cot", "self_consistency@16", ONE_CHAIN, "entroduction"])
         for name in ("gsm8k", "csqa")

@@ -1,14 +1,16 @@
-"""Measures what predicts a wrong chain, on the stored pools of tuning questions.
+"""Measures what predicts a wrong chain, on the stored chains of tuning and of held-out questions.
 
-python -m benchmarks.signals gsm8k csqa --data-directory DIR
+python -m benchmarks.signals --data-directory DIR
 """
 
 import argparse
+import operator
 from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
-from benchmarks.pools import DATA_FILES, TUNING_QUESTION_COUNT, PooledQuestion, read_questions
+from benchmarks.pools import TUNING_CHAIN_COUNT, TUNING_INDICES, TUNING_QUESTION_COUNT, PooledQuestion, read_questions
 from entro_graph.evaluation.grading import is_correct_answer
 from entro_graph.evaluation.report import compute_auroc
 from entro_graph.reasoning.tree import Step
@@ -29,42 +31,50 @@ SIGNALS: dict[str, Callable[[list[Step], list[list[Step]]], float]] = {
     "entropy over the vocabulary": lambda chain, _: -fmean(get_token_values(chain, "token_entropies")),
     "log-probability": lambda chain, _: fmean(get_token_values(chain, "token_logprobs")),
     "log-probability of the worst step": lambda chain, _: min(step["mean_logprob"] for step in chain),
-    "log-probability of the first step": lambda chain, _: chain[0]["mean_logprob"],
     "length": lambda chain, _: -len(get_token_values(chain, "token_ids")),
     "agreement with the other chains": compute_agreement,
 }
 
 
-def grade_chains(question: PooledQuestion, signal_name: str) -> list[dict[str, object]]:
-    return [
-        {
-            "answer": chain[-1]["answer"],
-            "is_correct": is_correct_answer(chain[-1]["answer"], question.example, question.settings),
-            "confidence": SIGNALS[signal_name](chain, question.chains),
-        }
-        for chain in question.chains
-    ]
+def measure_signals(questions: list[PooledQuestion]) -> dict[str, tuple[float | None, float]]:
+    """Return each signal's AUROC over all chains, and its mean within the questions that have both outcomes.
+
+    A vote weight needs the second: a signal that only marks hard questions changes no vote.
+    """
+    records: dict[str, list[list[dict[str, Any]]]] = {name: [] for name in SIGNALS}
+    for question in questions:
+        answers = [chain[-1]["answer"] for chain in question.chains]
+        grades = [
+            {"answer": answer, "is_correct": is_correct_answer(answer, question.example, question.settings)}
+            for answer in answers
+        ]
+        for name, compute_signal in SIGNALS.items():
+            values = [{"confidence": compute_signal(chain, question.chains)} for chain in question.chains]
+            records[name].append([*map(operator.or_, grades, values, strict=True)])
+    return {
+        name: (
+            compute_auroc([record for row in rows for record in row]),
+            fmean(value for value in map(compute_auroc, rows) if value is not None),
+        )
+        for name, rows in records.items()
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("datasets", nargs="+", choices=list(DATA_FILES))
     parser.add_argument("--data-directory", type=Path, required=True)
-    parser.add_argument("--limit", type=int, default=60)
-    parser.add_argument("--chains", type=int, default=8)
-    arguments = parser.parse_args()
-    indices = range(TUNING_QUESTION_COUNT)[: arguments.limit]
-    for dataset in arguments.datasets:
-        questions = read_questions(
-            dataset, arguments.data_directory, indices, strategy="self_consistency", max_chains=arguments.chains
+    directory = parser.parse_args().data_directory
+    splits = {"tuning": TUNING_INDICES, "held out": range(TUNING_QUESTION_COUNT, TUNING_QUESTION_COUNT + 100)}
+    columns = {
+        f"{dataset}, {split}": measure_signals(
+            read_questions(dataset, directory, indices, strategy="self_consistency", max_chains=TUNING_CHAIN_COUNT)
         )
-        # A vote weight needs the second column: a signal that only marks hard questions changes no vote.
-        print(f"\n| {dataset}: AUROC | over all chains | within a question |\n|---|---|---|")
-        for name in SIGNALS:
-            records = [grade_chains(question, name) for question in questions]
-            within = [value for value in map(compute_auroc, records) if value is not None]
-            overall = compute_auroc([record for question_records in records for record in question_records])
-            print(f"| {name} | {overall:.2f} | {fmean(within):.2f} ({len(within)} questions) |")
+        for dataset in ("gsm8k", "csqa")
+        for split, indices in splits.items()
+    }
+    print(f"| signal | {' | '.join(columns)} |\n|---|{'---|' * len(columns)}")
+    for name in SIGNALS:
+        print(f"| {name} | {' | '.join('{:.2f} ({:.2f})'.format(*column[name]) for column in columns.values())} |")
 
 
 if __name__ == "__main__":

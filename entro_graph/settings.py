@@ -13,6 +13,7 @@ from entro_graph.json_schema import validate_schema
 from entro_graph.schema import read_json_file
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM3-3B"
+DEFAULT_STRATEGY = "adaptive"
 DEFAULT_MARKER = "The answer is"
 MAX_CHAINS = 1024
 MAX_CHOICES = 1000
@@ -62,7 +63,9 @@ class Calibration(BaseModel):
 
     def validate_vote(self, actual: Mapping[str, JsonValue]) -> None:
         """Raise unless `actual` describes the vote that this was fitted for."""
-        for name, value in self.fitted_for.items():
+        # A stored calibration may predate `strategy_revision`.
+        expected = self.fitted_for | {"strategy_revision": self.fitted_for.get("strategy_revision", 1)}
+        for name, value in expected.items():
             if actual.get(name) != value:
                 raise SettingsError(
                     f"The calibration was fitted for {name}={value!r}, not {actual.get(name)!r}. Calibrate again."
@@ -75,7 +78,7 @@ class ReasoningSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     strategy: Annotated[str, AfterValidator(_validate_strategy)] = Field(
-        default="entroduction",
+        default=DEFAULT_STRATEGY,
         description="adaptive, entroduction, cot, self_consistency, another baseline or a registered name.",
     )
     effort: Effort = Field(default="medium", description="How many tokens adaptive spends on a safer vote.")
@@ -160,7 +163,11 @@ class ReasoningSettings(BaseModel):
     @classmethod
     def from_file(cls, path: Path | str) -> ReasoningSettings:
         """Read a JSON object of settings, such as `entro-graph calibrate` writes."""
-        return parse_model(ReasoningSettings, read_json_file(Path(path)))
+        settings = parse_model(ReasoningSettings, read_json_file(Path(path)))
+        # A calibrated file may predate the current default strategy.
+        if settings.calibration and "strategy" not in settings.model_fields_set:
+            return settings.override(strategy=settings.calibration.fitted_for.get("strategy", DEFAULT_STRATEGY))
+        return settings
 
     @property
     def detects_answer_type(self) -> bool:

@@ -10,7 +10,7 @@ client.runs.wait(
     thread_id,
     "entro_graph",
     input={"question": "A lamp costs 10 dollars, less 30%. How many dollars do two cost?"},
-    context={"seed": 1, "min_chains": 1, "max_depth": 4, "max_step_tokens": 16},
+    context={"strategy": "entroduction", "seed": 1, "min_chains": 1, "max_depth": 4, "max_step_tokens": 16},
     interrupt_before=["deepen", "expand", "stop"],
 )
 print("Planned:", client.threads.get_state(thread_id)["values"]["planned_actions"]["0:1"]["action"])

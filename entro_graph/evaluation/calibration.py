@@ -48,17 +48,22 @@ def calibrate_settings(
         graph, examples, [settings.strategy], results_directory, offset=offset, limit=limit, **run_options
     )
     # A repeated question has the same seed, so it is no independent sample.
-    records = {
-        examples[record["index"]].question: (Outcome(record["confidence"], record["is_correct"]), record.get("status"))
+    latest_records = {
+        examples[record["index"]].question: (
+            Outcome(record["confidence"], record["is_correct"]),
+            record.get("status"),
+            record["answer"],
+        )
         for record in JsonLinesFile(results_directory / "results.jsonl").read_records()
-        if record["strategy"] == settings.strategy and record["index"] in indices and record["answer"] is not None
+        if record["strategy"] == settings.strategy and record["index"] in indices
     }
-    outcomes = [outcome for outcome, _ in records.values()]
+    records = [(outcome, status) for outcome, status, answer in latest_records.values() if answer is not None]
+    outcomes = [outcome for outcome, _ in records]
     if len(outcomes) < MIN_LABEL_COUNT:
         raise InputError(f"Only {len(outcomes)} distinct questions were answered; calibration needs {MIN_LABEL_COUNT}.")
     slope, intercept = fit_coefficients(outcomes)
     calibration = Calibration(slope=slope, intercept=intercept, fitted_for=graph.preparer.describe_vote(settings))
-    answered = [outcome for outcome, status in records.values() if status != "truncated"]
+    answered = [outcome for outcome, status in records if status != "truncated"]
     threshold = select_threshold(answered, target_error, len(indices)) if target_error else 0.0
     # The questions ran with the type of their expected answers, so later ones must too.
     answer_type = examples[0].answer_type if settings.detects_answer_type else settings.answer_type

@@ -13,7 +13,7 @@ from entro_graph.errors import InputError
 
 MIN_LABEL_COUNT = 10
 FAILURE_PROBABILITY = 0.1
-# Fixed before any data is seen, so that the bound can count them. 0.65 admits two unanimous chains.
+# Fixed before any data is seen, so that the bound can count them. Two unanimous chains give 0.6 to 0.67.
 AGREEMENT_THRESHOLDS = (0.0, 0.4, 0.5, 0.6, 0.65, 0.7, 0.8, 0.9)
 _MIN_SLOPE = 1e-3  # a higher agreement must give a higher confidence, or a threshold would not carry over
 _FOLD_COUNT = 10

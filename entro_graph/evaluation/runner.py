@@ -56,7 +56,8 @@ def evaluate_strategies(
     result_files = [results_file.path, pool_file.path, directory / "summary.json"]
     with lock_file(results_file.path):
         pinned = open_manifest(directory / "manifest.json", graph, {"data": digest}, result_files, {"strategy"})
-        results = _Results(results_file, {(name, index) for name in settings for index in indices}, report_progress)
+        revisions = {name: get_strategy(values).revision for name, values in settings.items()}
+        results = _Results(results_file, revisions, indices, report_progress)
         replayed_names = _select_replayed_strategies(settings, is_timed=concurrency == 1) if should_replay else []
         live_names, pool = [name for name in settings if name not in replayed_names], SamplePool(pool_file)
         live_graph, replay_graph = (_create_pooled_graph(graph, pool, replays) for replays in (False, True))
@@ -80,12 +81,18 @@ def evaluate_strategies(
 
 
 class _Results:
-    """The results of `tasks`, each a strategy and a question's index. Traces stay on disk."""
+    """The results of each strategy's current revision on the questions at `indices`. Traces stay on disk."""
 
     def __init__(
-        self, file: JsonLinesFile, tasks: set[tuple[str, int]], report_progress: Callable[[int, int], object]
+        self,
+        file: JsonLinesFile,
+        revisions: Mapping[str, int],
+        indices: range,
+        report_progress: Callable[[int, int], object],
     ) -> None:
-        self._file, self._tasks, self._report_progress, self._lock = file, tasks, report_progress, threading.Lock()
+        self._file, self._revisions, self._report_progress = file, revisions, report_progress
+        self._lock = threading.Lock()
+        self._tasks = tasks = {(name, index) for name in revisions for index in indices}
         self.records = {
             (record["strategy"], record["index"]): _drop_trace(record) for record in self.read_whole_records()
         }
@@ -93,10 +100,13 @@ class _Results:
         report_progress(len(tasks) - len(self.pending), len(tasks))
 
     def read_whole_records(self) -> Iterator[dict[str, Any]]:
-        return (record for record in self._file.read_records() if (record["strategy"], record["index"]) in self._tasks)
+        for record in self._file.read_records():
+            name = record["strategy"]
+            if (name, record["index"]) in self._tasks and record.get("strategy_revision", 1) == self._revisions[name]:
+                yield record
 
     def add_record(self, name: str, index: int, record: dict[str, Any]) -> None:
-        record = {"strategy": name, "index": index, **record}
+        record = {"strategy": name, "strategy_revision": self._revisions[name], "index": index, **record}
         with self._lock:
             self._file.append_record(record)
             self.records[name, index] = _drop_trace(record)

@@ -10,7 +10,7 @@ from entro_graph.errors import InputError, StateError
 from entro_graph.graph.compiled import ReasoningGraph
 from entro_graph.reasoning.tree import derive_seed
 from entro_graph.schema import SCHEMA_VERSION, check_schema_version
-from entro_graph.settings import ReasoningSettings, parse_model
+from entro_graph.settings import DEFAULT_STRATEGY, ReasoningSettings, parse_model
 
 
 def write_json(path: Path, values: Mapping[str, Any]) -> None:
@@ -30,11 +30,15 @@ def open_manifest(
     stored, model, settings = _read_manifest(path, result_files), graph.preparer.model, graph.preparer.settings
     prompt_date = settings.prompt_date or (stored["settings"]["prompt_date"] if stored else date.today())
     pinned = {"seed": settings.seed or 0, "prompt_date": str(prompt_date)}
+    # A run that started with an earlier default strategy ends with it. A manifest may predate this field.
+    if stored and "strategy" not in settings.model_fields_set:
+        stored_default = stored.get("default_strategy", "entroduction")
+        pinned |= {"strategy": stored_default} if stored["settings"].get("strategy") == stored_default else {}
     identity = {"model": model.name, "dtype": model.dtype, "quantization": model.quantization, **source}
     identity["weights_digest"] = model.weights_digest
     values = settings.model_dump(mode="json", exclude=ignored_settings) | pinned
     if stored is None:
-        write_json(path, identity | {"settings": values})
+        write_json(path, identity | {"default_strategy": DEFAULT_STRATEGY, "settings": values})
         return pinned
     # Parsing fills in the defaults of settings that the stored manifest predates.
     stored_settings = parse_model(ReasoningSettings, stored["settings"]).model_dump(mode="json")

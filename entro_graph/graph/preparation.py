@@ -54,7 +54,8 @@ class RunPreparer:
     def describe_vote(self, settings: ReasoningSettings) -> dict[str, Any]:
         """Return the model and the settings that a calibration depends on."""
         digest = {"weights_digest": self.model.weights_digest} if self.model.weights_digest else {}
-        return {"model": self.model.name, **digest, **self.limits.apply(settings).describe_vote()}
+        vote = self.limits.apply(settings).describe_vote()
+        return {"model": self.model.name, **digest, **vote, "strategy_revision": get_strategy(settings).revision}
 
     def _validate_prompt_length(self, prompt_tokens: int, reply_tokens: int) -> None:
         if prompt_tokens + reply_tokens > self.model.context_length:

@@ -156,7 +156,7 @@ class _Planner:
         if leaf["phase"] == "conclusion" or leaf["finish_reason"] in ("eos", "answer"):
             self._force_answer(leaf, leaf.get("forced_by", leaf["finish_reason"]), _NO_DECISION, should_conclude=False)
             return
-        chain_length = len(self._tree.get_token_ids(leaf))
+        chain_length = self._tree.chain_lengths[leaf["id"]]
         context_tokens = self._budget["chain_tokens"] - self._reserve - chain_length
         max_tokens = min(self._settings.max_step_tokens, context_tokens)
         is_soft_stop = leaf["phase"] == "soft_stop" and stored_action is None

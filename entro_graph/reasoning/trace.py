@@ -9,7 +9,7 @@ from entro_graph.reasoning.answers import AnswerFormat
 from entro_graph.reasoning.planning import plan_iteration
 from entro_graph.reasoning.strategies import get_strategy
 from entro_graph.reasoning.text import get_open_reply
-from entro_graph.reasoning.tree import Step, Tree, get_sort_key
+from entro_graph.reasoning.tree import Step, Tree, compute_mean_logprob, get_sort_key
 from entro_graph.reasoning.voting import PRUNED, Chain, VoteResult, count_votes, select_open_reply
 from entro_graph.settings import ReasoningSettings
 
@@ -90,11 +90,11 @@ def _get_finish_reason(tree: Tree, settings: ReasoningSettings, chain_reasons: s
         return budget_name
     if is_below_max_chains and len(tree.leaves) < strategy.count_initial_chains(settings):
         return "max_total_tokens"
-    if not (is_below_max_chains and strategy.stops_at_consensus) or settings.answer_type == "open":
+    if not is_below_max_chains or settings.answer_type == "open":
         return "completed"
-    if not strategy.count_additional_chains(tree, settings):
-        return "consensus"
-    return "max_time" if tree.is_expired(settings.max_time) else "max_total_tokens"
+    if strategy.count_additional_chains(tree, settings):  # only a budget keeps the planner from starting them
+        return "max_time" if tree.is_expired(settings.max_time) else "max_total_tokens"
+    return "consensus" if strategy.has_consensus(tree, settings) else "completed"
 
 
 def _find_cut_values(tree: Tree, settings: ReasoningSettings) -> dict[str, str]:
@@ -126,13 +126,12 @@ def _create_chain(tree: Tree, leaf: Step, weight: float, truncation: str | None,
     path = _get_written_path(tree, leaf)
     answer = leaf.get("answer") if open_reply is None else open_reply or None
     natural_reason = "answer" if answer is not None and open_reply is None else "eos"
-    logprob_sum = sum(step["mean_logprob"] * len(step["token_ids"]) for step in path)
     return Chain(
         last_step_id=path[-1]["id"],
         answer=answer,
         weight=weight,
         finish_reason=PRUNED if leaf.get("is_pruned") else truncation or leaf.get("forced_by", natural_reason),
-        mean_logprob=logprob_sum / sum(len(step["token_ids"]) for step in path),
+        mean_logprob=compute_mean_logprob(path),
     )
 
 

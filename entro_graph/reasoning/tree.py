@@ -76,6 +76,16 @@ class Tree:
         return [leaf for leaf in self.leaves if "token_ids" in leaf and "answer" not in leaf]
 
     @cached_property
+    def finished_leaves(self) -> list[Step]:
+        """The last steps of the chains that ran to their end, with or without an answer."""
+        return [leaf for leaf in self.leaves if "answer" in leaf and not leaf.get("is_pruned")]
+
+    @cached_property
+    def chain_lengths(self) -> dict[str, int]:
+        """Each chain's token count, by the id of its last step."""
+        return {leaf["id"]: sum(len(step.get("token_ids", ())) for step in self.get_path(leaf)) for leaf in self.leaves}
+
+    @cached_property
     def answer_counts(self) -> Counter[str]:
         """The finished chains' answers, grouped as in the vote."""
         return Counter(leaf.get("vote_key", answer) for leaf in self.leaves if (answer := leaf.get("answer")))
@@ -124,6 +134,11 @@ def get_child_id(step: Step, *, is_fork: bool = False) -> str:
     """A first child continues its parent's branch; a fork starts a branch named after its depth."""
     depth = get_depth(step) + 1
     return f"{get_branch(step)}.{depth}:{depth}" if is_fork else f"{get_branch(step)}:{depth}"
+
+
+def compute_mean_logprob(path: list[Step]) -> float:
+    token_count = sum(len(step["token_ids"]) for step in path)
+    return sum(step["mean_logprob"] * len(step["token_ids"]) for step in path) / max(token_count, 1)
 
 
 def derive_seed(seed: int | None, key: str) -> int:

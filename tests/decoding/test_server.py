@@ -22,7 +22,14 @@ from tests.helpers import (
     wait_until,
 )
 
-SETTINGS = {"seed": 2, "min_chains": 2, "max_chains": 4, "max_step_tokens": 6, "max_total_tokens": 260}
+SETTINGS = {
+    "strategy": "entroduction",
+    "seed": 2,
+    "min_chains": 2,
+    "max_chains": 4,
+    "max_step_tokens": 6,
+    "max_total_tokens": 260,
+}
 KEY = "sk-never-shown"
 
 
@@ -160,4 +167,4 @@ def test_llama_cpp_writes_what_the_local_model_writes(llama_url, small_model):
     assert summarize_tree(actual) == summarize_tree(expected)
     assert json.loads(actual["answer"])["city"] in ("Rome", "Paris")
     with pytest.raises(SettingsError, match="raw_logits"):
-        create_reasoning_graph(model).invoke(question)
+        create_reasoning_graph(model).invoke(question, context={"strategy": "entroduction"})

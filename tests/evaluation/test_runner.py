@@ -37,6 +37,17 @@ def test_summary_counts_failures_as_wrong_and_prompts_hold_no_expected_answer(tm
     assert not any("9" in prompt for prompt in prompts)
 
 
+def test_results_of_an_earlier_strategy_revision_are_computed_again(tmp_path):
+    path = tmp_path / "results.jsonl"
+    evaluate_strategies(create_graph([]), EXAMPLES, ["cot", "adaptive"], tmp_path)
+    records = [json.loads(line) | {"output_tokens": 0} for line in path.read_text().splitlines()]
+    for record in records:
+        del record["strategy_revision"]
+    path.write_text("".join(f"{json.dumps(record)}\n" for record in records))
+    strategies = evaluate_strategies(create_graph([]), EXAMPLES, ["cot", "adaptive"], tmp_path)["strategies"]
+    assert strategies["cot"]["mean_output_tokens"] == 0 < strategies["adaptive"]["mean_output_tokens"]
+
+
 def test_expected_answer_outside_the_choices_is_refused(tmp_path):
     with pytest.raises(InputError, match="'Billing' is not among"):
         evaluate_strategies(

@@ -26,7 +26,7 @@ from tests.helpers import (
     wait_until,
 )
 
-SETTINGS = {"seed": 2, "max_chains": 6, "max_step_tokens": 6, "max_total_tokens": 900}
+SETTINGS = {"strategy": "entroduction", "seed": 2, "max_chains": 6, "max_step_tokens": 6, "max_total_tokens": 900}
 PAGE_BYTES = 2 * 2 * 2 * 8 * PAGE_SIZE * 4
 
 
@@ -91,9 +91,8 @@ def test_checkpoints_grow_linearly_with_the_tree(tmp_path):
 
 async def test_two_hundred_calls_in_a_small_cache_survive_cancellations():
     model = load_model((create_tiny_model(), get_tokenizer()), kv_cache_bytes=40 * PAGE_BYTES)
-    graph = create_reasoning_graph(
-        model, settings={"seed": 0, "min_chains": 2, "max_chains": 3, "max_step_tokens": 5, "max_total_tokens": 150}
-    )
+    settings = {"seed": 0, "min_chains": 2, "max_chains": 3, "max_step_tokens": 5, "max_total_tokens": 150}
+    graph = create_reasoning_graph(model, settings=SETTINGS | settings)
     inputs = [{"question": f"{index} apples: how many are left?"} for index in range(200)]
     tasks, generator = [asyncio.create_task(graph.ainvoke(values)) for values in inputs], random.Random(0)
     await asyncio.to_thread(wait_until, lambda: model.decoder.backend.preemption_count, timeout=60)

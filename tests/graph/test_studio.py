@@ -15,6 +15,7 @@ from tests.services import find_free_port, require_value, run_server
 
 ACTIONS = ["deepen", "expand", "stop"]
 CONTEXT = {
+    "strategy": "entroduction",
     "seed": 2,
     "min_chains": 1,
     "max_step_tokens": 6,

@@ -23,12 +23,13 @@ def compile_parent(state_type, nodes, checkpointer=None):
     return builder.compile(checkpointer)
 
 
-def test_same_seed_gives_the_same_tree_through_every_interface(tiny_model):
+@pytest.mark.parametrize("strategy", ["adaptive", "entroduction"])
+def test_same_seed_gives_the_same_tree_through_every_interface(tiny_model, strategy):
     class State(TypedDict):
         question: str
         reasoning_trace: dict
 
-    settings = {"seed": 2, "max_chains": 6, "max_step_tokens": 6, "max_total_tokens": 420}
+    settings = {"strategy": strategy, "seed": 2, "max_chains": 6, "max_step_tokens": 6, "max_total_tokens": 420}
     graph = create_reasoning_graph(tiny_model, settings=settings)
     chat = ChatEntro(model=tiny_model, settings=settings, include_trace=True)
     paused = create_reasoning_graph(tiny_model, settings=settings, checkpointer=InMemorySaver())

@@ -7,17 +7,17 @@ from pathlib import Path
 import pytest
 from langgraph.checkpoint.sqlite import SqliteSaver
 
-from entro_graph import TreePage, create_reasoning_graph
+from entro_graph import ReasoningSettings, TreePage, create_reasoning_graph
 from entro_graph.batch.inputs import QuestionFile
 from entro_graph.batch.outputs import create_output_file
 from entro_graph.batch.runner import answer_file
-from entro_graph.errors import StateError
+from entro_graph.errors import InputError, StateError
 from entro_graph.evaluation.datasets import Example
 from entro_graph.evaluation.runner import evaluate_strategies
 from entro_graph.files.rows import open_text
 from entro_graph.schema import read_json_file
 from entro_graph.testing import ScriptedDecoder
-from tests.helpers import create_scripted_graph
+from tests.helpers import QUESTION, create_scripted_graph
 
 THREAD = {"configurable": {"thread_id": "1"}}
 EXAMPLES = [Example("What is 2 + 2?", "4", "number"), Example("What is 2 + 3?", "5", "number")]
@@ -33,8 +33,8 @@ def resume_evaluation(directory):
     return evaluate_strategies(graph, EXAMPLES, ["cot", "self_consistency"], directory / "evaluation")
 
 
-def resume_batch(directory):
-    graph = create_reasoning_graph(ScriptedDecoder(["The answer is 9."]).as_model(), settings={"strategy": "cot"})
+def resume_batch(directory, settings=(("strategy", "cot"),)):
+    graph = create_reasoning_graph(ScriptedDecoder(["The answer is 9."]).as_model(), settings=dict(settings))
     with open_text(path := directory / "batch/questions.csv") as file:
         questions = QuestionFile(path, file, None)
         output = create_output_file(path.with_name("answers.jsonl"), questions.columns, questions.column)
@@ -50,6 +50,14 @@ def test_settings_file_applies_whole(directory):
     settings = read_json_file(directory / "settings.json")
     result = create_scripted_graph(["The answer is 4."]).invoke({"question": "What is 2 + 2?"}, context=settings)
     assert settings.items() <= result["reasoning_trace"]["settings"].items()
+
+
+def test_calibrated_file_with_no_strategy_gets_the_one_it_was_fitted_for(tmp_path):
+    calibration = {"slope": 5, "intercept": -4, "fitted_for": {"model": "scripted", "strategy": "entroduction"}}
+    (path := tmp_path / "settings.json").write_text(json.dumps({"schema_version": 1, "calibration": calibration}))
+    model = ScriptedDecoder(["The answer is 4."]).as_model()
+    result = create_reasoning_graph(model, settings=ReasoningSettings.from_file(path)).invoke(QUESTION)
+    assert (result["reasoning_trace"]["settings"]["strategy"], result["confidence"]) == ("entroduction", 0.5)
 
 
 def test_checkpoint_resumes(directory, small_model):
@@ -77,6 +85,15 @@ def test_sample_pool_replays(directory, small_model):
 
 def test_batch_resumes(directory):
     assert resume_batch(directory) == ["1", "9"]
+
+
+def test_batch_ends_with_the_default_strategy_that_it_started_with(directory):
+    with pytest.raises(InputError, match="another strategy"):
+        resume_batch(directory, {})
+    manifest_file = directory / "batch/answers.jsonl.manifest.json"
+    manifest_file.write_text(manifest_file.read_text().replace('"cot"', '"entroduction"'))
+    assert resume_batch(directory, {}) == ["1", "9"]
+    assert json.loads((directory / "batch/answers.jsonl").read_text().splitlines()[-1])["confidence"] == 4 / 5
 
 
 @pytest.mark.parametrize(

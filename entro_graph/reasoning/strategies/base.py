@@ -20,9 +20,9 @@ class Strategy:
     """
 
     name: ClassVar[str]
+    revision: ClassVar[int] = 1  # a new one outdates the strategy's calibrations and stored evaluation results
     requires_raw_logits: ClassVar[bool] = False
     selects_independent_chains: ClassVar[bool] = False  # so an evaluation can replay stored samples
-    stops_at_consensus: ClassVar[bool] = False  # it asks for additional chains until the vote is decided
     scoring_text: ClassVar[str | None] = None  # follows each step; its last token's probability is the step's `score`
 
     def count_initial_chains(self, settings: ReasoningSettings) -> int:
@@ -31,6 +31,10 @@ class Strategy:
     def count_additional_chains(self, tree: Tree, settings: ReasoningSettings) -> int:
         """Return how many independent chains to start now; `max_chains` and the token budget bound them."""
         return 0
+
+    def has_consensus(self, tree: Tree, settings: ReasoningSettings) -> bool:
+        """Return whether a vote that ended before `max_chains` did so because it was decided."""
+        return False
 
     def get_instruction(self, settings: ReasoningSettings) -> str:
         """Return the part of the prompt that says how to reason."""
