@@ -1,4 +1,4 @@
-"""Run the application cases with default settings. The cases and their labels were written by a model."""
+"""Run the application cases with `entroduction`. The cases and their labels were written by a model."""
 
 import argparse
 import json

@@ -8,7 +8,7 @@ import math
 from pathlib import Path
 from typing import override
 
-from benchmarks.orderings import replay_orderings, summarize_runs
+from benchmarks.orderings import Runs, format_difference, replay_orderings, summarize_runs
 from benchmarks.pools import TUNING_CHAIN_COUNT, TUNING_INDICES, read_questions
 from entro_graph.reasoning.strategies import register_strategy
 from entro_graph.reasoning.strategies.adaptive import Adaptive
@@ -73,7 +73,9 @@ class FourChainsWithCancelling(Adaptive):
 
     @override
     def should_prune(self, step: Step, tree: Tree, settings: ReasoningSettings) -> bool:
-        return self.has_consensus(tree, settings) or super().should_prune(step, tree, settings)
+        first_count, second_count = tree.leading_counts
+        is_safe = first_count - second_count >= (3 if self.is_hard_question(tree) else 2)
+        return is_safe or super().should_prune(step, tree, settings)
 
 
 def main() -> None:
@@ -81,17 +83,21 @@ def main() -> None:
     parser.add_argument("--data-directory", type=Path, required=True)
     directory = parser.parse_args().data_directory
     names = [Adaptive.name, *(candidate.name for candidate in Adaptive.__subclasses__()), "self_consistency"]
-    print("| data | strategy | accuracy, % | tokens | passes | AUROC |\n|---|---|---|---|---|---|")
-    for dataset in ("gsm8k", "csqa"):
-        questions = read_questions(
+    runs: dict[str, Runs] = {name: [] for name in names}
+    for dataset in ("gsm8k", "csqa"):  # in this order, for the AUROC on GSM8K
+        for question in read_questions(
             dataset, directory, TUNING_INDICES, strategy="self_consistency", max_chains=TUNING_CHAIN_COUNT
+        ):
+            for name in names:
+                runs[name].append(replay_orderings(question, name, ORDERING_COUNT))
+    gsm8k = summarize_runs({name: rows[: len(TUNING_INDICES)] for name, rows in runs.items()})
+    print("| strategy | accuracy, % | against adaptive | tokens | passes | AUROC on GSM8K |\n|---|---|---|---|---|---|")
+    for name, metrics in summarize_runs(runs).items():
+        difference = format_difference(metrics["differences"].get(Adaptive.name))
+        print(
+            f"| {name} | {100 * metrics['accuracy']['mean']:.1f} | {difference} | {metrics['tokens']:.0f} "
+            f"| {metrics['passes']:.0f} | {gsm8k[name]['auroc']:.2f} |"
         )
-        runs = {name: [replay_orderings(question, name, ORDERING_COUNT) for question in questions] for name in names}
-        for name, metrics in summarize_runs(runs).items():
-            print(
-                f"| {dataset} | {name} | {100 * metrics['accuracy']['mean']:.1f} | {metrics['tokens']:.0f} "
-                f"| {metrics['passes']:.0f} | {metrics['auroc']:.2f} |"
-            )
 
 
 if __name__ == "__main__":

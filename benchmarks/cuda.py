@@ -50,7 +50,9 @@ def decode_chains(decoder: LocalDecoder, prompt: list[int], chain_count: int, to
         StepRequest(token_ids=prompt, max_new_tokens=token_count, seed=seed, sampling=SamplingParameters(0.7))
         for seed in range(chain_count)
     ]
-    return decoder.submit_steps(requests, run_id=uuid.uuid4().hex, deadline=None).result()
+    outputs = decoder.submit_steps(requests, run_id=(run_id := uuid.uuid4().hex), deadline=None).result()
+    decoder.release_run(run_id)
+    return outputs
 
 
 def create_prompt(length: int = PROMPT_LENGTH) -> list[int]:

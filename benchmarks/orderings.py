@@ -78,3 +78,10 @@ def summarize_runs(runs: dict[str, Runs]) -> dict[str, Any]:
         }
         for name, rows in runs.items()
     }
+
+
+def format_difference(difference: dict[str, Any] | None) -> str:
+    if difference is None or difference["interval"] is None:
+        return "" if difference is None else "0"
+    mean, low, high = (f"{100 * value:+.1f}" for value in (difference["mean"], *difference["interval"]))
+    return f"{mean} ({low} to {high})".replace("-", "−")

@@ -15,6 +15,7 @@ from entro_graph.schema import read_json_file
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM3-3B"
 DEFAULT_STRATEGY = "adaptive"
 DEFAULT_MARKER = "The answer is"
+TEMPLATE_DEFAULTS: dict[str, JsonValue] = {"enable_thinking": False}
 MAX_CHAINS = 1024
 MAX_CHOICES = 1000
 # `register_strategy` adds to this, so that a wrong name fails before a model is loaded.
@@ -25,7 +26,7 @@ strategy_names = {
 
 _VOTE_FIELDS = {
     "strategy", "min_chains", "max_chains", "temperature", "top_p", "top_k", "epsilon", "soft_stop_steps", "ablation",
-    "keep_fraction", "effort", "system_prompt", "chat_template_kwargs",
+    "keep_fraction", "effort", "system_prompt", "chat_template_kwargs", "answer_instruction", "answer_marker",
 }  # fmt: skip
 
 Ablation = Literal["none", "no_adjustment", "entropy_only", "variance_only", "no_expand", "random"]
@@ -49,6 +50,11 @@ def _validate_choices[Choices: list[str] | dict[str, str]](choices: Choices) -> 
     return choices
 
 
+def _fill_template_defaults(value: JsonValue) -> JsonValue:
+    """A trace's settings spell out the defaults of `chat_template_kwargs`, the only mapping among `_VOTE_FIELDS`."""
+    return TEMPLATE_DEFAULTS | value if isinstance(value, dict) else value
+
+
 class Calibration(BaseModel):
     """Maps the chains' agreement to the probability that the answer is right."""
 
@@ -66,7 +72,7 @@ class Calibration(BaseModel):
         # A stored calibration may predate `strategy_revision`.
         expected = self.fitted_for | {"strategy_revision": self.fitted_for.get("strategy_revision", 1)}
         for name, value in expected.items():
-            if actual.get(name) != value:
+            if _fill_template_defaults(actual.get(name)) != _fill_template_defaults(value):
                 raise SettingsError(
                     f"The calibration was fitted for {name}={value!r}, not {actual.get(name)!r}. Calibrate again."
                 )
@@ -171,11 +177,15 @@ class ReasoningSettings(BaseModel):
 
     @property
     def detects_answer_type(self) -> bool:
-        return self.answer_type == "auto" and not self.choices and self.answer_schema is None
+        return self.implied_answer_type == "auto"
+
+    @property
+    def implied_answer_type(self) -> AnswerType:
+        return "choice" if self.choices else self.answer_type if self.answer_schema is None else "json"
 
     def describe_vote(self) -> dict[str, JsonValue]:
         """Return the settings that a calibration depends on: with others, the same agreement means something else."""
-        return self.model_dump(include=_VOTE_FIELDS)
+        return self.model_dump(include=_VOTE_FIELDS) | {"answer_type": self.implied_answer_type}
 
     def override(self, **values: Any) -> ReasoningSettings:
         """Return a validated copy with `values` set."""
@@ -236,6 +246,7 @@ def parse_model[Model: BaseModel](model_type: type[Model], values: BaseModel | M
         messages = []
         for detail in error.errors():
             name, message = str(next(iter(detail["loc"]), "")), detail["msg"].removeprefix("Value error, ")
+            name = ".".join(map(str, detail["loc"][:2])) if name == "calibration" else name
             if detail["type"] == "extra_forbidden":
                 messages.append(f"unknown setting {name!r}; use one of {', '.join(model_type.model_fields)}")
             elif detail["type"] != "default_factory_not_called":

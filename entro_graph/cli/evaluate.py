@@ -31,7 +31,8 @@ def evaluate_dataset(
     live: Annotated[bool, typer.Option("--live", help="Replay no stored samples, so that all are timed.")] = False,
 ) -> None:
     """Compare strategies on labelled questions."""
-    strategies = strategy or list(dict.fromkeys(["cot", options.settings.strategy]))
+    baselines = [] if options.settings.calibration else ["cot"]  # a calibration holds for one strategy
+    strategies = strategy or list(dict.fromkeys([*baselines, options.settings.strategy]))
     for name in strategies:
         options.settings.override(**parse_strategy(name))
 

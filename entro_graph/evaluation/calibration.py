@@ -39,7 +39,7 @@ def calibrate_settings(
     """Return the graph's settings with a `calibration`. `run_options` go to `evaluate_strategies`."""
     settings, indices = graph.preparer.settings, range(len(examples))[offset:][:limit]
     if settings.calibration or settings.min_confidence:
-        raise SettingsError("Calibrate settings that have no calibration or min_confidence yet.")
+        raise SettingsError("Calibration computes `calibration` and `min_confidence`. Remove both from the settings.")
     if target_error is not None and not 0 < target_error < 1:
         raise InputError(f"target_error={target_error} is not between 0 and 1. For 5%, pass 0.05.")
     if len(indices) < MIN_LABEL_COUNT:
@@ -62,17 +62,16 @@ def calibrate_settings(
     if len(outcomes) < MIN_LABEL_COUNT:
         raise InputError(f"Only {len(outcomes)} distinct questions were answered; calibration needs {MIN_LABEL_COUNT}.")
     slope, intercept = fit_coefficients(outcomes)
+    # The questions ran with the type of their expected answers, so later ones must too.
+    settings = settings.override(answer_type=examples[0].answer_type) if settings.detects_answer_type else settings
     calibration = Calibration(slope=slope, intercept=intercept, fitted_for=graph.preparer.describe_vote(settings))
     answered = [outcome for outcome, status in records if status != "truncated"]
     threshold = select_threshold(answered, target_error, len(indices)) if target_error else 0.0
-    # The questions ran with the type of their expected answers, so later ones must too.
-    answer_type = examples[0].answer_type if settings.detects_answer_type else settings.answer_type
     return CalibrationResult(
         settings.override(
             strategy=settings.strategy,  # explicit, so that the file outlasts a change of the default
             calibration=calibration,
             min_confidence=threshold and calibration.apply(threshold),
-            answer_type=answer_type,
         ),
         len(indices),
         sum(outcome.agreement >= threshold for outcome in answered),

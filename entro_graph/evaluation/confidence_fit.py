@@ -31,8 +31,10 @@ def fit_coefficients(outcomes: Sequence[Outcome]) -> tuple[float, float]:
     # Platt's smoothed targets keep the fit finite when the labels are separable, or all alike.
     correct_count, wrong_count = labels.sum(), len(labels) - labels.sum()
     targets = np.where(labels, (correct_count + 1) / (correct_count + 2), 1 / (wrong_count + 2))
+    # An answer that no chain supports is wrong. Without this point, labels with one agreement would give a flat curve.
+    agreements, targets = np.append(agreements, 0), np.append(targets, 0)
     regression = LogisticRegression(alpha=0.01).fit(
-        np.tile(agreements, 2)[:, None], np.repeat([1, 0], len(labels)), np.concatenate([targets, 1 - targets])
+        np.tile(agreements, 2)[:, None], np.repeat([1, 0], len(targets)), np.concatenate([targets, 1 - targets])
     )
     if (slope := float(regression.coef_[0, 0])) < _MIN_SLOPE:
         return _MIN_SLOPE, float(special.logit(targets.mean()))

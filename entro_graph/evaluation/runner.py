@@ -52,10 +52,10 @@ def evaluate_strategies(
     validate_expected_labels([examples[index] for index in indices], graph.preparer.settings)
     directory = Path(output_directory)
     results_file, pool_file = (JsonLinesFile(directory / name) for name in ("results.jsonl", "pool.jsonl"))
-    digest = hashlib.sha256(repr([(example.question, example.expected) for example in examples]).encode()).hexdigest()
+    *earlier_sources, source = _describe_prefixes(examples)
     result_files = [results_file.path, pool_file.path, directory / "summary.json"]
     with lock_file(results_file.path):
-        pinned = open_manifest(directory / "manifest.json", graph, {"data": digest}, result_files, {"strategy"})
+        pinned = open_manifest(directory / "manifest.json", graph, source, result_files, {"strategy"}, earlier_sources)
         revisions = {name: get_strategy(values).revision for name, values in settings.items()}
         results = _Results(results_file, revisions, indices, report_progress)
         replayed_names = _select_replayed_strategies(settings, is_timed=concurrency == 1) if should_replay else []
@@ -112,6 +112,15 @@ class _Results:
             self.records[name, index] = _drop_trace(record)
             self.pending.remove((name, index))
             self._report_progress(len(self._tasks) - len(self.pending), len(self._tasks))
+
+
+def _describe_prefixes(examples: Sequence[Example]) -> Iterator[dict[str, str]]:
+    """Hash the `repr` of each prefix of the examples, so that a run can resume after rows were appended."""
+    hasher = hashlib.sha256()
+    for index, example in enumerate(examples):
+        hasher.update(f"{', ' if index else '['}{(example.question, example.expected)!r}".encode())
+        (closed := hasher.copy()).update(b"]")
+        yield {"data": closed.hexdigest(), "answer_type": examples[0].answer_type}
 
 
 def _select_replayed_strategies(settings: Mapping[str, ReasoningSettings], *, is_timed: bool) -> list[str]:

@@ -1,7 +1,7 @@
 """Ties a resumable run's results to the model, data and settings that produced them."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -24,9 +24,17 @@ def write_json(path: Path, values: Mapping[str, Any]) -> None:
 
 
 def open_manifest(
-    path: Path, graph: ReasoningGraph, source: Mapping[str, Any], result_files: list[Path], ignored_settings: set[str]
+    path: Path,
+    graph: ReasoningGraph,
+    source: Mapping[str, Any],
+    result_files: list[Path],
+    ignored_settings: set[str],
+    earlier_sources: Iterable[Mapping[str, Any]] = (),
 ) -> dict[str, Any]:
-    """Write the manifest, or check it against this run. Return the settings that it pins."""
+    """Write the manifest, or check it against this run. Return the settings that it pins.
+
+    The results of each of `earlier_sources` also hold for `source`.
+    """
     stored, model, settings = _read_manifest(path, result_files), graph.preparer.model, graph.preparer.settings
     prompt_date = settings.prompt_date or (stored["settings"]["prompt_date"] if stored else date.today())
     pinned = {"seed": settings.seed or 0, "prompt_date": str(prompt_date)}
@@ -42,7 +50,12 @@ def open_manifest(
         return pinned
     # Parsing fills in the defaults of settings that the stored manifest predates.
     stored_settings = parse_model(ReasoningSettings, stored["settings"]).model_dump(mode="json")
-    stored.setdefault("weights_digest", model.weights_digest)  # the stored manifest may predate this field
+    # The stored manifest may predate these fields.
+    stored = {name: identity[name] for name in ("weights_digest", "answer_type") if name in identity} | stored
+    is_extended = not source.items() <= stored.items() and any(
+        earlier.items() <= stored.items() for earlier in earlier_sources
+    )
+    stored |= source if is_extended else {}
     differences = [name for name, value in identity.items() if stored.get(name) != value]
     differences += [
         f"{name} ({stored_settings[name]!r:.40})" for name, value in values.items() if stored_settings[name] != value
@@ -51,6 +64,8 @@ def open_manifest(
         raise InputError(
             f"{result_files[0]} holds results with another {', '.join(differences)}. Write to another path."
         )
+    if is_extended:
+        write_json(path, stored)
     return pinned
 
 

@@ -23,7 +23,7 @@ from entro_graph.reasoning.strategies import get_strategy
 from entro_graph.reasoning.text import THINKING_END, THINKING_START
 from entro_graph.reasoning.tree import Step
 from entro_graph.schema import SCHEMA_VERSION
-from entro_graph.settings import DEFAULT_MARKER, ReasoningLimits, ReasoningSettings
+from entro_graph.settings import DEFAULT_MARKER, TEMPLATE_DEFAULTS, ReasoningLimits, ReasoningSettings
 
 _TOKENS_PER_CHAIN = 512
 _TOKENS_PER_LONG_CHAIN = 4096
@@ -121,12 +121,8 @@ class RunPreparer:
         return run, first_steps
 
     def _fill_automatic_values(self, settings: ReasoningSettings, question: str) -> ReasoningSettings:
-        answer_type = settings.answer_type
-        if settings.choices:
-            answer_type = "choice"
-        elif settings.answer_schema is not None:
-            answer_type = "json"
-        elif answer_type == "auto":
+        answer_type = settings.implied_answer_type
+        if answer_type == "auto":
             answer_type = "text" if self.answer_extractor else detect_answer_type(question)
             if answer_type == "open" and settings.answer_marker != DEFAULT_MARKER:
                 answer_type = "text"  # an open reply would ignore the caller's marker
@@ -134,7 +130,7 @@ class RunPreparer:
             answer_type=answer_type,
             seed=secrets.randbits(31) if settings.seed is None else settings.seed,
             prompt_date=settings.prompt_date or date.today(),
-            chat_template_kwargs={"enable_thinking": False, **settings.chat_template_kwargs},
+            chat_template_kwargs=TEMPLATE_DEFAULTS | settings.chat_template_kwargs,
         )
 
     def _fill_budgets(self, settings: ReasoningSettings, is_thinking: bool) -> ReasoningSettings:

@@ -68,6 +68,7 @@ def _sample_chains(model: LoadedModel) -> list[tuple[list[int], list[int]]]:
         for seed, prompt in enumerate(prompts)
     ]
     outputs = model.decoder.submit_steps(requests, run_id="parity", deadline=None).result()
+    model.decoder.release_run("parity")
     return [(prompt, output.token_ids) for prompt, output in zip(prompts, outputs, strict=True)]
 
 

@@ -40,8 +40,14 @@ def test_calibrated_file_gives_probabilities_and_holds_back_unsure_answers(run_c
     assert [result["confidence"] for result in results] == pytest.approx([0.97, 0.13], abs=0.04)
     with pytest.raises(SettingsError, match="fitted for strategy='self_consistency'"):
         graph.invoke({"question": "An easy one?"}, context={"strategy": "cot"})
-    with pytest.raises(SettingsError, match="fitted for chat_template_kwargs="):
-        graph.invoke({"question": "An easy one?"}, context={"chat_template_kwargs": {"enable_thinking": True}})
+    changes = {"chat_template_kwargs": {"enable_thinking": True}, "answer_type": "open", "answer_instruction": "Guess."}
+    for name, value in changes.items():
+        with pytest.raises(SettingsError, match=f"fitted for {name}="):
+            graph.invoke({"question": "An easy one?"}, context={name: value})
+    repeated = graph.invoke({"question": "An easy one?"}, context=results[0]["reasoning_trace"]["settings"])
+    assert repeated["confidence"] == results[0]["confidence"]
+    arguments = ["eval", data_file, "--settings-file", settings_file, "--output-directory", tmp_path / "results"]
+    assert run_cli(*arguments, "--limit", 1, replies=get_replies)[0] == 0
     settings_file.write_text(settings_file.read_text().replace("scripted", "other"))
     status, _, stderr = run_cli("ask", "An easy one?", "--settings-file", settings_file, replies=get_replies)
     assert (status, "fitted for model='other'" in stderr) == (2, True)

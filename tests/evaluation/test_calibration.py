@@ -20,11 +20,16 @@ def test_fit_recovers_the_true_curve_and_lowers_the_brier_score():
     assert after < 0.7 * before
 
 
+def test_labels_with_one_agreement_give_a_scattered_vote_a_lower_confidence():
+    slope, intercept = fit_coefficients([Outcome(0.65, True)] * 30)
+    assert special.expit(slope * 0.16 + intercept) < 0.6 < 0.9 < special.expit(slope * 0.65 + intercept)
+
+
 @pytest.mark.parametrize("labels", [[True] * 10, [False] * 10, [True] * 5 + [False] * 5])
 def test_degenerate_labels_give_a_rising_curve_at_about_their_mean(labels):
     slope, intercept = fit_coefficients([Outcome(index / 10, label) for index, label in enumerate(labels)])
     assert slope > 0
-    assert special.expit(slope / 2 + intercept) == pytest.approx(np.mean(labels), abs=0.09)
+    assert special.expit(slope / 2 + intercept) == pytest.approx((sum(labels) + 1) / (len(labels) + 2), abs=0.06)
 
 
 @pytest.mark.parametrize(

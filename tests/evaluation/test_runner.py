@@ -48,6 +48,14 @@ def test_results_of_an_earlier_strategy_revision_are_computed_again(tmp_path):
     assert strategies["cot"]["mean_output_tokens"] == 0 < strategies["adaptive"]["mean_output_tokens"]
 
 
+def test_appended_examples_extend_a_run_and_replaced_ones_are_refused(tmp_path):
+    evaluate_strategies(create_graph([]), EXAMPLES[:2], ["cot"], tmp_path)
+    summary = evaluate_strategies(create_graph(prompts := []), EXAMPLES[:3], ["cot"], tmp_path)
+    assert (summary["strategies"]["cot"]["question_count"], all("Gamma" in prompt for prompt in prompts)) == (3, True)
+    with pytest.raises(InputError, match="another data"):
+        evaluate_strategies(create_graph([]), [*EXAMPLES[:2], EXAMPLES[3]], ["cot"], tmp_path)
+
+
 def test_expected_answer_outside_the_choices_is_refused(tmp_path):
     with pytest.raises(InputError, match="'Billing' is not among"):
         evaluate_strategies(

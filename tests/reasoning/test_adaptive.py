@@ -19,7 +19,7 @@ WEIGHT = 0.9 + 0.1 * math.exp(-0.5)  # at the scripted log-probability
 class UnsureDecoder(ScriptedDecoder):
     def _replay_step(self, *arguments):
         output = super()._replay_step(*arguments)
-        return replace(output, token_logprobs=[-0.6] * len(output.token_ids))
+        return replace(output, token_logprobs=[-0.8] * len(output.token_ids))
 
 
 def run_adaptive(values, lengths=None, **settings):
@@ -56,6 +56,7 @@ def count_sequential_chains(values, effort):
         ([7], {"effort": "high", "max_chains": 5}, {"7": 3}, "consensus"),
         ([7, 8], {"max_chains": 6}, {"7": 3, "8": 3}, "completed"),
         ([7], {"max_chains": 1}, {"7": 1}, "completed"),
+        ([7], {"temperature": 0, "min_confidence": 0.8}, {"7": 1}, "completed"),
         (range(16), {}, dict.fromkeys("01234", 1), "completed"),
         ([7, 8], {}, {"7": 8, "8": 8}, "completed"),
     ],
@@ -109,7 +110,8 @@ def test_default_strategy_asks_one_more_chain_and_trusts_each_less_when_the_mode
         for decoder_type in (ScriptedDecoder, UnsureDecoder)
     )
     assert sure["confidence"] == pytest.approx(2 * WEIGHT / 3)
-    assert unsure["confidence"] == pytest.approx(3 * (0.9 + 0.1 * math.exp(-0.6)) / 4)
+    assert unsure["confidence"] == pytest.approx(3 * (0.8 + 0.1 * math.exp(-0.8)) / 4)
+    assert 0.6 < unsure["confidence"] < sure["confidence"]
 
 
 def test_weight_leaves_a_tie_with_unknown_unanswered():
@@ -119,28 +121,34 @@ def test_weight_leaves_a_tie_with_unknown_unanswered():
 
 
 @pytest.mark.parametrize(
-    ("lengths", "finish_reasons"),
+    ("lengths", "settings", "pruned_indices"),
     [
-        ([1, 60, 1], ["answer", "pruned", "answer"]),
-        ([1, 30], ["answer", "answer"]),  # under 256 tokens
-        ([35, 60], ["answer", "answer"]),  # under twice the finished chain
-        ([1, 60, 60], ["answer", "pruned", "answer"]),  # long chains are the majority
+        ([1, 1, 60, 1, 1, 1], {}, [2]),
+        ([1, 1, 30, 1, 1, 1], {}, []),  # under 256 tokens
+        ([1, 35, 60, 1, 1, 1], {}, []),  # under twice a finished chain
+        ([1, 60, 1, 1, 1, 1], {}, []),  # one short chain says little about the usual length
+        ([1, 1, 60, 60, 60, 1], {}, []),  # long chains are the majority
+        ([1, 1, 60, 1, 1, 1], {"max_chains": 3}, []),  # no replacement is left
+        ([1, 1, 60, 1, 1, 1], {"chat_template_kwargs": {"enable_thinking": True}}, []),
     ],
 )
-def test_only_a_length_outlier_is_pruned_and_replaced(lengths, finish_reasons):
-    trace = run_adaptive([7] * len(lengths), lengths, max_depth=100)["reasoning_trace"]
-    assert [chain["finish_reason"] for chain in trace["chains"]] == finish_reasons
+def test_only_a_length_outlier_is_pruned_and_replaced(lengths, settings, pruned_indices):
+    trace = run_adaptive([8, 7, 7, 7, 7, 7], lengths, max_depth=100, **settings)["reasoning_trace"]
+    assert [
+        index for index, chain in enumerate(trace["chains"]) if chain["finish_reason"] == "pruned"
+    ] == pruned_indices
+    assert count_answers(trace)["7"] == (2 if "max_chains" in settings else 4)
 
 
-def test_long_chain_is_kept_if_no_other_has_answered():
-    replies = ["Hmm.", "One more step comes here.\n" * 60 + "The answer is 7."]
-    graph = create_scripted_graph(replies, settings={"strategy": "adaptive", "max_chains": 2, "max_depth": 100})
-    assert graph.invoke(QUESTION, context={"max_total_tokens": 4000})["answer"] == "7"
+def test_chain_with_no_answer_is_compensated_to_reach_min_confidence():
+    graph = create_scripted_graph(["Hmm.", *["The answer is 7."] * 9], settings={"strategy": "adaptive"})
+    result = graph.invoke(QUESTION, context={"min_confidence": 0.6})
+    assert (result["status"], len(result["reasoning_trace"]["chains"])) == ("answered", 5)
 
 
 @pytest.mark.parametrize(
     ("min_confidence", "chain_count", "status"),
-    [(0.6, 2, "answered"), (0.65, 3, "answered"), (0.8, 5, "answered"), (0.99, 2, "low_confidence")],
+    [(0.6, 2, "answered"), (0.65, 3, "answered"), (0.8, 5, "answered"), (0.92, 2, "low_confidence")],
 )
 def test_unanimous_vote_continues_to_a_reachable_min_confidence(min_confidence, chain_count, status):
     result = run_adaptive([7], min_confidence=min_confidence)
