@@ -13,7 +13,7 @@ from tests.helpers import QUESTION, create_scripted_graph
 SAFE_LEADS = {"low": (2, 2), "medium": (2, 3), "high": (4, 4)}
 
 
-WEIGHT = 0.9 + 0.1 * math.exp(-0.5)  # at the scripted log-probability
+WEIGHT = round(0.9 + 0.1 * math.exp(-0.5), 3)  # at the scripted log-probability
 
 
 class UnsureDecoder(ScriptedDecoder):
@@ -110,7 +110,7 @@ def test_default_strategy_asks_one_more_chain_and_trusts_each_less_when_the_mode
         for decoder_type in (ScriptedDecoder, UnsureDecoder)
     )
     assert sure["confidence"] == pytest.approx(2 * WEIGHT / 3)
-    assert unsure["confidence"] == pytest.approx(3 * (0.8 + 0.1 * math.exp(-0.8)) / 4)
+    assert unsure["confidence"] == pytest.approx(3 * round(0.8 + 0.1 * math.exp(-0.8), 3) / 4)
     assert 0.6 < unsure["confidence"] < sure["confidence"]
 
 

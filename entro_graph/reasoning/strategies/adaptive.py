@@ -97,7 +97,8 @@ def _compute_logprob(paths: Iterable[list[Step]]) -> float:
 
 def _compute_weight(paths: Iterable[list[Step]]) -> float:
     logprob = min(_compute_logprob(paths), 0)
-    return (_MIN_UNSURE_WEIGHT if logprob < _UNSURE_LOGPROB else _MIN_WEIGHT) + (1 - _MIN_WEIGHT) * math.exp(logprob)
+    min_weight = _MIN_UNSURE_WEIGHT if logprob < _UNSURE_LOGPROB else _MIN_WEIGHT
+    return round(min_weight + (1 - _MIN_WEIGHT) * math.exp(logprob), 3)  # further digits depend on the batch
 
 
 def _count_chains_for_confidence(tree: Tree, active_count: int, settings: ReasoningSettings) -> int:
