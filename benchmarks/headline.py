@@ -40,7 +40,7 @@ def collect_runs(dataset: str, count: int, arguments: argparse.Namespace) -> dic
         for name in list_strategies(arguments.chains)
     }
     # These cannot be reordered, so one stored tree stands for every ordering.
-    for name in ("cot", "entroduction"):
+    for name in ("cot", "entroduction", "entroduction:min_chains=1"):
         records = [question.grade_tree(question.tree, question.settings) for question in read_chains(name)]
         runs[name] = [[record] * arguments.orderings for record in records]
     return runs
@@ -89,6 +89,7 @@ def main() -> None:
     parser.add_argument("--data-directory", type=Path, required=True)
     parser.add_argument("--chains", type=int, default=16, help="stored chains per question")
     parser.add_argument("--orderings", type=int, default=20)
+    parser.add_argument("--name", default="headline", help="of the summary file")
     arguments = parser.parse_args()
     counts = {name: int(count) for name, count in (text.split(":") for text in arguments.datasets)}
     runs = {name: collect_runs(name, count, arguments) for name, count in counts.items()}
@@ -102,7 +103,7 @@ def main() -> None:
         "datasets": {name: summarize_runs(values) for name, values in runs.items()},
         "calibration": {name: measure_calibration(runs[name][calibrated_name]) for name in runs},
     }
-    (RESULTS_DIRECTORY / "headline.json").write_text(json.dumps(summary) + "\n")
+    (RESULTS_DIRECTORY / f"{arguments.name}.json").write_text(json.dumps(summary) + "\n")
 
 
 if __name__ == "__main__":

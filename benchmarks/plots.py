@@ -9,22 +9,23 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 
+from benchmarks.pools import RESULTS_DIRECTORY
+from entro_graph.settings import parse_strategy
+
 DOCS_DIRECTORY = Path(__file__).parents[1] / "docs"
-SUMMARY_FILE = Path(__file__).parent / "results" / "headline.json"
 
 
 def draw_accuracy(axes: Any, summary: dict[str, Any]) -> None:
     strategies = summary["datasets"]["all"]
     for family in ("adaptive", "self_consistency", "adaptive_consistency", "entroduction", "cot"):
-        points = {
-            name: metrics for name, metrics in strategies.items() if name.partition("@")[0].partition(":")[0] == family
-        }
+        points = {name: metrics for name, metrics in strategies.items() if parse_strategy(name)["strategy"] == family}
         tokens = [metrics["tokens"] for metrics in points.values()]
         accuracies = [100 * metrics["accuracy"]["mean"] for metrics in points.values()]
         axes.plot(tokens, accuracies, "o-", label=family)
         for name, *position in zip(points, tokens, accuracies, strict=True) if len(points) > 1 else ():
-            label = "4" if name == "entroduction" else name.replace("=", "@").rpartition("@")[2]
-            offset = -13 if label == "medium" else 6  # it is close to low
+            settings = {"min_chains": 4} | parse_strategy(name)
+            label = settings[{"adaptive": "effort", "entroduction": "min_chains"}.get(family, "max_chains")]
+            offset = 6 if family == "adaptive" else -13
             axes.annotate(label, position, xytext=(0, offset), textcoords="offset points", ha="center", fontsize=8)
     question_count = sum(summary["question_counts"].values())
     axes.set(xlabel="output tokens per question", ylabel=f"accuracy on {question_count} questions, %")
@@ -43,7 +44,7 @@ def draw_reliability(axes: Any, summary: dict[str, Any]) -> None:
 
 
 def main() -> None:
-    summary = json.loads(SUMMARY_FILE.read_text())
+    summary = json.loads((RESULTS_DIRECTORY / "headline.json").read_text())
     for name, draw_plot in (("accuracy", draw_accuracy), ("reliability", draw_reliability)):
         figure, axes = plt.subplots(figsize=(6.4, 3.8), layout="constrained")
         draw_plot(axes, summary)
