@@ -21,7 +21,7 @@ class BatchLimits:
     prefetch_rows: int
 
 
-CPU_LIMITS = BatchLimits(prefill_tokens=96, decode_rows=96, draft_rows=4, prefetch_rows=32)
+CPU_LIMITS = BatchLimits(prefill_tokens=96, decode_rows=96, draft_rows=6, prefetch_rows=32)
 GPU_LIMITS = BatchLimits(prefill_tokens=2048, decode_rows=256, draft_rows=16, prefetch_rows=128)
 
 
