@@ -75,7 +75,7 @@ class Adaptive(Strategy):
 
     @override
     def compute_vote_weights(self, paths: list[list[Step]], settings: ReasoningSettings) -> list[float]:
-        """Log-probabilities mark a hard question and not its wrong chains, so all chains get one weight."""
+        """All chains get one weight: it orders the confidences, and a weight per chain gained no accuracy."""
         return [_compute_weight(paths)] * len(paths)
 
     def _count_chains_for_lead(self, tree: Tree, active_count: int, settings: ReasoningSettings) -> int:
