@@ -6,9 +6,10 @@ import uuid
 from functools import cache
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from entro_graph import create_reasoning_graph
+from entro_graph.decoding.checkpoint import Checkpoint
 from entro_graph.decoding.protocol import SamplingParameters, StepRequest
 from entro_graph.testing import ScriptedDecoder
 
@@ -33,7 +34,7 @@ TINY_SHAPE = {
 @cache
 def get_tokenizer():
     """A 512-token vocabulary with SmolLM2's chat template, which keeps tiny models quick."""
-    tokenizer = AutoTokenizer.from_pretrained(SMALL_MODEL)
+    tokenizer = Checkpoint(SMALL_MODEL).load_tokenizer()
     return tokenizer.train_new_from_iterator([LONG_REPLY, tokenizer.chat_template, __doc__], 512, show_progress=False)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub import constants as hub_constants
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
 from transformers.utils.hub import cached_file
@@ -17,6 +18,10 @@ from entro_graph.errors import ModelLoadError
 
 _WEIGHT_SUFFIXES = (".safetensors", ".bin")
 _DEFAULT_CONTEXT_LENGTH = 32768
+_MAX_HUB_TIMEOUT_SECONDS = 2**31 // 1000
+
+# Users of a hub proxy set this to years, and httpcore2 2.19 raises OverflowError beyond epoll's range.
+hub_constants.HF_HUB_ETAG_TIMEOUT = min(hub_constants.HF_HUB_ETAG_TIMEOUT, _MAX_HUB_TIMEOUT_SECONDS)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,9 @@
 import copy
 import json
+import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -149,3 +152,11 @@ def test_gated_model_names_the_remedy(monkeypatch):
 def test_bad_model_or_option_is_refused(source, options, message):
     with pytest.raises(ModelLoadError, match=message):
         load_model(source, **options)
+
+
+def test_hub_timeout_of_years_is_accepted():
+    # With telemetry, an earlier request with a short timeout would open the connection.
+    environment = os.environ | {"HF_HUB_ETAG_TIMEOUT": "1500000000", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    code = f"from {checkpoint.__name__} import Checkpoint; print(Checkpoint({SMALL_MODEL!r}).load_config().model_type)"
+    process = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
+    assert process.stdout == "llama\n", process.stderr
