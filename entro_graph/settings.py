@@ -26,7 +26,7 @@ strategy_names = {
 
 _VOTE_FIELDS = {
     "strategy", "min_chains", "max_chains", "temperature", "top_p", "top_k", "epsilon", "soft_stop_steps", "ablation",
-    "keep_fraction", "effort", "system_prompt", "chat_template_kwargs", "answer_instruction", "answer_marker",
+    "keep_fraction", "effort", "system_prompt", "answer_instruction", "answer_marker",
 }  # fmt: skip
 
 Ablation = Literal["none", "no_adjustment", "entropy_only", "variance_only", "no_expand", "random"]
@@ -50,11 +50,6 @@ def _validate_choices[Choices: list[str] | dict[str, str]](choices: Choices) -> 
     return choices
 
 
-def _fill_template_defaults(value: JsonValue) -> JsonValue:
-    """A trace's settings spell out the defaults of `chat_template_kwargs`, the only mapping among `_VOTE_FIELDS`."""
-    return TEMPLATE_DEFAULTS | value if isinstance(value, dict) else value
-
-
 class Calibration(BaseModel):
     """Maps the chains' agreement to the probability that the answer is right."""
 
@@ -67,12 +62,16 @@ class Calibration(BaseModel):
     def apply(self, agreement: float) -> float:
         return (1 + math.tanh((self.slope * agreement + self.intercept) / 2)) / 2  # the logistic function
 
-    def validate_vote(self, actual: Mapping[str, JsonValue]) -> None:
+    def validate_vote(self, actual: Mapping[str, Any]) -> None:
         """Raise unless `actual` describes the vote that this was fitted for."""
         # A stored calibration may predate `strategy_revision`.
         expected = self.fitted_for | {"strategy_revision": self.fitted_for.get("strategy_revision", 1)}
         for name, value in expected.items():
-            if _fill_template_defaults(actual.get(name)) != _fill_template_defaults(value):
+            if name == "weights_digest" and None in (value, actual[name]):
+                continue  # a server's weights are unknown
+            if name == "chat_template_kwargs" and isinstance(value, dict):
+                value = TEMPLATE_DEFAULTS | value
+            if actual.get(name) != value:
                 raise SettingsError(
                     f"The calibration was fitted for {name}={value!r}, not {actual.get(name)!r}. Calibrate again."
                 )
@@ -185,7 +184,10 @@ class ReasoningSettings(BaseModel):
 
     def describe_vote(self) -> dict[str, JsonValue]:
         """Return the settings that a calibration depends on: with others, the same agreement means something else."""
-        return self.model_dump(include=_VOTE_FIELDS) | {"answer_type": self.implied_answer_type}
+        return self.model_dump(include=_VOTE_FIELDS) | {
+            "answer_type": self.implied_answer_type,
+            "chat_template_kwargs": TEMPLATE_DEFAULTS | self.chat_template_kwargs,
+        }
 
     def override(self, **values: Any) -> ReasoningSettings:
         """Return a validated copy with `values` set."""

@@ -65,14 +65,25 @@ def load_checkpoint(
     if device.type == "cpu" and is_packable and options.backend != "reference":
         loaded = _CpuLoader(checkpoint, tokenizer, options).load_model(check_parity)
         if loaded is not None:
-            return loaded
+            return replace(loaded, weights_digest=_read_weights_digest(checkpoint))
     if options.quantization == "int8":
         raise ModelLoadError("quantization='int8' needs an x86 CPU and the paged back end. Use 'auto' or 'none'.")
     dtype = _resolve_dtype(options.dtype, device)
     model = checkpoint.load_weights(dtype, device)
+    weights_digest = compute_weights_digest(model)
     if device.type == "cuda" and is_packable and options.backend != "reference" and model.is_backend_compatible():
         fuse_projections(model)
-    return _assemble_model(checkpoint.name, model, tokenizer, options, model.dtype)
+    loaded = _assemble_model(checkpoint.name, model, tokenizer, options, model.dtype)
+    return replace(loaded, weights_digest=weights_digest)
+
+
+def _read_weights_digest(checkpoint: Checkpoint) -> str:
+    """The digest is cached, since a load from the int8 cache reads few of the original weights."""
+    digest: str = read_or_compute_json(
+        get_cache_path("digest", checkpoint.get_fingerprint()),
+        lambda: compute_weights_digest(checkpoint.load_weights("auto", torch.device("cpu"))),
+    )
+    return digest
 
 
 def fuse_projections(model: Any) -> None:

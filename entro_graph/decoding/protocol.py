@@ -94,7 +94,13 @@ class LoadedModel:
     quantization: str = "none"
     backend: str = "paged"
     has_raw_logits: bool = True
-    weights_digest: str | None = None  # set for a caller's model object, which keeps its name when it is fine-tuned
+    weights_digest: str | None = None  # unknown for a server
+
+    def get_identity(self) -> dict[str, str | None]:
+        """Return what must be equal for stored outputs to hold for this model."""
+        return {"model": self.name} | {
+            name: getattr(self, name) for name in ("weights_digest", "dtype", "quantization")
+        }
 
     def close(self) -> None:
         self.decoder.close()

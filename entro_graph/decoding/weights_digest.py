@@ -1,4 +1,4 @@
-"""Distinguishes model objects that have one name."""
+"""Distinguishes models that have one name, such as a base model and its fine-tuned copy."""
 
 import hashlib
 

@@ -13,9 +13,9 @@ from entro_graph.evaluation.confidence_fit import (
     select_threshold,
 )
 from entro_graph.evaluation.datasets import Example
-from entro_graph.evaluation.runner import evaluate_strategies
-from entro_graph.files.json_lines import JsonLinesFile
+from entro_graph.evaluation.runner import evaluate_strategies, read_current_records
 from entro_graph.graph.compiled import ReasoningGraph
+from entro_graph.reasoning.strategies import get_strategy
 from entro_graph.settings import Calibration, ReasoningSettings
 
 
@@ -47,6 +47,7 @@ def calibrate_settings(
     evaluate_strategies(
         graph, examples, [settings.strategy], results_directory, offset=offset, limit=limit, **run_options
     )
+    revisions = {settings.strategy: get_strategy(settings).revision}
     # A repeated question has the same seed, so it is no independent sample.
     latest_records = {
         examples[record["index"]].question: (
@@ -54,8 +55,7 @@ def calibrate_settings(
             record.get("status"),
             record["answer"],
         )
-        for record in JsonLinesFile(results_directory / "results.jsonl").read_records()
-        if record["strategy"] == settings.strategy and record["index"] in indices
+        for record in read_current_records(results_directory / "results.jsonl", revisions, indices)
     }
     records = [(outcome, status) for outcome, status, answer in latest_records.values() if answer is not None]
     outcomes = [outcome for outcome, _ in records]

@@ -76,8 +76,15 @@ def evaluate_strategies(
             list(executor.map(partial(answer_question, config=config), indices))
         summary = summarize_records({name: [results.records[name, index] for index in indices] for name in settings})
         write_json(directory / "summary.json", summary)
-        write_report(directory / "report.html", summary, results.read_whole_records())
+        write_report(directory / "report.html", summary, read_current_records(results_file.path, revisions, indices))
     return summary
+
+
+def read_current_records(path: Path, revisions: Mapping[str, int], indices: range) -> Iterator[dict[str, Any]]:
+    """Yield the records at `indices` of each strategy in `revisions`, except those of an outdated revision."""
+    for record in JsonLinesFile(path).read_records():
+        if record["index"] in indices and record.get("strategy_revision", 1) == revisions.get(record["strategy"]):
+            yield record
 
 
 class _Results:
@@ -93,17 +100,10 @@ class _Results:
         self._file, self._revisions, self._report_progress = file, revisions, report_progress
         self._lock = threading.Lock()
         self._tasks = tasks = {(name, index) for name in revisions for index in indices}
-        self.records = {
-            (record["strategy"], record["index"]): _drop_trace(record) for record in self.read_whole_records()
-        }
+        records = read_current_records(file.path, revisions, indices)
+        self.records = {(record["strategy"], record["index"]): _drop_trace(record) for record in records}
         self.pending = tasks - {task for task, record in self.records.items() if "error" not in record}
         report_progress(len(tasks) - len(self.pending), len(tasks))
-
-    def read_whole_records(self) -> Iterator[dict[str, Any]]:
-        for record in self._file.read_records():
-            name = record["strategy"]
-            if (name, record["index"]) in self._tasks and record.get("strategy_revision", 1) == self._revisions[name]:
-                yield record
 
     def add_record(self, name: str, index: int, record: dict[str, Any]) -> None:
         record = {"strategy": name, "strategy_revision": self._revisions[name], "index": index, **record}

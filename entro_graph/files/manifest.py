@@ -35,27 +35,18 @@ def open_manifest(
 
     The results of each of `earlier_sources` also hold for `source`.
     """
-    stored, model, settings = _read_manifest(path, result_files), graph.preparer.model, graph.preparer.settings
-    prompt_date = settings.prompt_date or (stored["settings"]["prompt_date"] if stored else date.today())
-    pinned = {"seed": settings.seed or 0, "prompt_date": str(prompt_date)}
-    # A run that started with an earlier default strategy ends with it. A manifest may predate this field.
-    if stored and "strategy" not in settings.model_fields_set:
-        stored_default = stored.get("default_strategy", "entroduction")
-        pinned |= {"strategy": stored_default} if stored["settings"].get("strategy") == stored_default else {}
-    identity = {"model": model.name, "dtype": model.dtype, "quantization": model.quantization, **source}
-    identity["weights_digest"] = model.weights_digest
+    settings, identity = graph.preparer.settings, {**graph.preparer.model.get_identity(), **source}
+    original = _read_manifest(path, result_files)
+    stored = original and _migrate_manifest(original, identity)
+    pinned = _pin_settings(settings, stored)
     values = settings.model_dump(mode="json", exclude=ignored_settings) | pinned
     if stored is None:
         write_json(path, identity | {"default_strategy": DEFAULT_STRATEGY, "settings": values})
         return pinned
+    if not source.items() <= stored.items() and any(earlier.items() <= stored.items() for earlier in earlier_sources):
+        stored |= source
     # Parsing fills in the defaults of settings that the stored manifest predates.
     stored_settings = parse_model(ReasoningSettings, stored["settings"]).model_dump(mode="json")
-    # The stored manifest may predate these fields.
-    stored = {name: identity[name] for name in ("weights_digest", "answer_type") if name in identity} | stored
-    is_extended = not source.items() <= stored.items() and any(
-        earlier.items() <= stored.items() for earlier in earlier_sources
-    )
-    stored |= source if is_extended else {}
     differences = [name for name, value in identity.items() if stored.get(name) != value]
     differences += [
         f"{name} ({stored_settings[name]!r:.40})" for name, value in values.items() if stored_settings[name] != value
@@ -64,8 +55,24 @@ def open_manifest(
         raise InputError(
             f"{result_files[0]} holds results with another {', '.join(differences)}. Write to another path."
         )
-    if is_extended:
+    if stored != original:
         write_json(path, stored)
+    return pinned
+
+
+def _migrate_manifest(stored: dict[str, Any], identity: Mapping[str, Any]) -> dict[str, Any]:
+    """Fill in the fields that an earlier release did not record."""
+    unknown = {name: identity[name] for name in ("weights_digest", "answer_type") if name in identity}
+    return {"default_strategy": "entroduction"} | stored | {name: stored.get(name) or unknown[name] for name in unknown}
+
+
+def _pin_settings(settings: ReasoningSettings, stored: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Return the settings whose defaults could change between the start of a run and its resumption."""
+    prompt_date = settings.prompt_date or (stored["settings"]["prompt_date"] if stored else date.today())
+    pinned = {"seed": settings.seed or 0, "prompt_date": str(prompt_date)}
+    strategy = stored and stored["settings"].get("strategy")
+    if stored and "strategy" not in settings.model_fields_set and strategy == stored["default_strategy"]:
+        return pinned | {"strategy": strategy}
     return pinned
 
 

@@ -53,9 +53,9 @@ class RunPreparer:
 
     def describe_vote(self, settings: ReasoningSettings) -> dict[str, Any]:
         """Return the model and the settings that a calibration depends on."""
-        digest = {"weights_digest": self.model.weights_digest} if self.model.weights_digest else {}
+        model = {"model": self.model.name, "weights_digest": self.model.weights_digest}
         vote = self.limits.apply(settings).describe_vote()
-        return {"model": self.model.name, **digest, **vote, "strategy_revision": get_strategy(settings).revision}
+        return model | vote | {"strategy_revision": get_strategy(settings).revision}
 
     def _validate_prompt_length(self, prompt_tokens: int, reply_tokens: int) -> None:
         if prompt_tokens + reply_tokens > self.model.context_length:

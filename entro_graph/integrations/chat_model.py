@@ -21,7 +21,7 @@ from entro_graph.integrations.replies import ReplyContents, split_into_chunks
 from entro_graph.integrations.structured_output import create_json_schema, describe_for_tracing, parse_structured_reply
 from entro_graph.integrations.tool_calls import select_tools
 from entro_graph.models.loading import load_model
-from entro_graph.settings import DEFAULT_MODEL, ReasoningSettings, parse_settings
+from entro_graph.settings import DEFAULT_MODEL, ReasoningSettings, parse_model, parse_settings
 
 _SETTING_NAMES = {"temperature": "temperature", "max_tokens": "max_chain_tokens", "timeout": "max_time", "stop": "stop"}
 # Output always follows the schema, and a reply holds at most one call.
@@ -61,7 +61,8 @@ class ChatEntro(BaseChatModel):
         """Accept each setting as a keyword, as a call does."""
         names = values.keys() & ReasoningSettings.model_fields.keys() - cls.model_fields.keys()
         settings = parse_settings(values.get("settings")) | {name: values[name] for name in names}
-        return {name: value for name, value in values.items() if name not in names} | {"settings": settings}
+        fields = {name: value for name, value in values.items() if name not in names}
+        return fields | {"settings": parse_model(ReasoningSettings, settings)}
 
     @model_validator(mode="after")
     def _validate_settings(self) -> Self:
@@ -91,9 +92,7 @@ class ChatEntro(BaseChatModel):
         model = self._graph.preparer.model
         return {
             "model_name": model.name,
-            "weights_digest": model.weights_digest,
-            "dtype": model.dtype,
-            "quantization": model.quantization,
+            **model.get_identity(),
             "backend": model.backend,
             "include_reasoning": self.include_reasoning,
             "include_trace": self.include_trace,

@@ -10,11 +10,11 @@ import torch
 from langchain_core.caches import InMemoryCache
 from langchain_huggingface import ChatHuggingFace, HuggingFacePipeline
 from peft import LoraConfig, get_peft_model
-from transformers import AutoConfig, pipeline
+from transformers import AutoConfig, AutoModelForCausalLM, pipeline
 
 from entro_graph import ChatEntro, create_reasoning_graph, load_model
 from entro_graph.decoding import checkpoint, loading
-from entro_graph.errors import InputError, ModelLoadError
+from entro_graph.errors import InputError, ModelLoadError, SettingsError
 from entro_graph.evaluation.datasets import Example
 from entro_graph.evaluation.runner import evaluate_strategies
 from entro_graph.models import parity
@@ -72,6 +72,30 @@ def test_fine_tuned_object_shares_no_cache_entry_or_results_with_its_base(tmp_pa
         evaluate_strategies(graph, examples, ["cot"], tmp_path)
     with pytest.raises(InputError, match="another weights_digest"):
         evaluate_strategies(graphs[2], examples, ["cot"], tmp_path)
+
+
+@pytest.mark.parametrize("backend", ["auto", "reference"])
+def test_retrained_directory_shares_no_calibration_or_results_with_its_base(tmp_path, backend):
+    directory, examples = tmp_path / "model", [Example("Sum?", "1")]
+    create_tiny_model().save_pretrained(directory)
+    get_tokenizer().save_pretrained(directory)
+    graph = create_reasoning_graph(load_model(directory, backend=backend), settings=SETTINGS)
+    evaluate_strategies(graph, examples, ["cot"], tmp_path / "results")
+    fitted_for = graph.preparer.describe_vote(graph.preparer.settings)
+    calibrated = SETTINGS | {"calibration": {"slope": 1, "intercept": 0, "fitted_for": fitted_for}}
+
+    model = AutoModelForCausalLM.from_pretrained(directory)
+    assert load_model((model, get_tokenizer())).weights_digest == fitted_for["weights_digest"]
+    model.model.layers[1].mlp.up_proj.weight.data += 1e-3
+    model.save_pretrained(directory)
+    retrained = load_model(directory, backend=backend)
+    for source in ((model, get_tokenizer()), retrained):
+        with pytest.raises(SettingsError, match="fitted for weights_digest"):
+            create_reasoning_graph(source, settings=calibrated).invoke(QUESTION)
+    with pytest.raises(InputError, match="another weights_digest"):
+        evaluate_strategies(
+            create_reasoning_graph(retrained, settings=SETTINGS), examples, ["cot"], tmp_path / "results"
+        )
 
 
 @pytest.mark.parametrize(
