@@ -66,7 +66,7 @@ def main() -> None:
     file = JsonLinesFile(parser.parse_args().results_file)
     finished = {(record["section"], record["index"]) for record in file.read_records()}
     tasks = [(name, index) for name, (_, count) in SECTIONS.items() for index in range(count)]
-    chat = ChatEntro(settings={"strategy": "entroduction", "seed": 0})
+    chat = ChatEntro(settings={"seed": 0})
 
     def run_task(task: tuple[str, int]) -> None:
         file.append_record({"section": task[0], "index": task[1], **SECTIONS[task[0]][0](chat, task[1])})

@@ -74,7 +74,7 @@ class FourChainsWithCancelling(Adaptive):
     @override
     def should_prune(self, step: Step, tree: Tree, settings: ReasoningSettings) -> bool:
         first_count, second_count = tree.leading_counts
-        is_safe = first_count - second_count >= (3 if self.is_hard_question(tree) else 2)
+        is_safe = first_count - second_count >= self.get_safe_lead(tree, settings)
         return is_safe or super().should_prune(step, tree, settings)
 
 

@@ -28,7 +28,7 @@ from entro_graph import (
 QUESTION = (
     "A ferry makes 6 trips a day with 85 passengers each. A fifth of them pay half of the $4 fare. How much is paid?"
 )
-SETTINGS = {"strategy": "entroduction", "seed": 1, "max_chains": 4, "max_chain_tokens": 100}
+SETTINGS = {"seed": 1, "max_chains": 4, "max_chain_tokens": 100}
 
 
 class ParentState(TypedDict):

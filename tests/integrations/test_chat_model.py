@@ -104,6 +104,8 @@ def test_cache_key_covers_every_setting():
 def test_unknown_arguments_are_errors():
     with pytest.raises(ValidationError, match="max_chain"):
         create_chat([""], max_chain=2)
+    with pytest.raises(ValidationError, match=r"1 validation error(?s:.*)effort='x'"):
+        create_chat([""], effort="x")
     with pytest.raises(SettingsError, match="unknown setting 'model'"):
         create_chat([""]).invoke(QUESTION, model="other")
     with pytest.raises(InputError, match="tool_choice='other'"):

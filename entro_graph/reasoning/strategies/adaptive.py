@@ -51,6 +51,10 @@ class Adaptive(Strategy):
         """After two rounds, the vote continues only while the first answer has enough support."""
         return max(sum(_SAFE_LEADS[settings.effort]), _MAX_CHAINS_PER_LEADING_VOTE * tree.leading_counts[0] + 1)
 
+    def get_safe_lead(self, tree: Tree, settings: ReasoningSettings) -> int:
+        safe_leads = _SAFE_LEADS[settings.effort]
+        return safe_leads.hard if self.is_hard_question(tree) else safe_leads.easy
+
     def is_hard_question(self, tree: Tree) -> bool:
         """Return whether the finished chains disagree, or are unsure of their tokens."""
         paths = map(tree.get_path, tree.finished_leaves)
@@ -80,10 +84,9 @@ class Adaptive(Strategy):
 
     def _count_chains_for_lead(self, tree: Tree, active_count: int, settings: ReasoningSettings) -> int:
         """Return the fewest new chains that could give a safe lead, or one that the rest cannot overturn."""
-        (first_count, second_count), safe_leads = tree.leading_counts, _SAFE_LEADS[settings.effort]
+        first_count, second_count = tree.leading_counts
         lead = first_count - second_count + active_count  # if every active chain agrees
-        safe_lead = safe_leads.hard if self.is_hard_question(tree) else safe_leads.easy
-        return min(safe_lead - lead, (settings.max_chains - len(tree.leaves) - lead) // 2 + 1)
+        return min(self.get_safe_lead(tree, settings) - lead, (settings.max_chains - len(tree.leaves) - lead) // 2 + 1)
 
 
 def _is_greedy(settings: ReasoningSettings) -> bool:

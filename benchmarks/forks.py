@@ -1,0 +1,141 @@
+"""Compares a fork before a chain's least likely step with an independent chain, on the tuning questions.
+
+python -m benchmarks.forks --data-directory DIR
+"""
+
+import argparse
+from itertools import combinations
+from pathlib import Path
+from statistics import fmean
+from typing import Any, ClassVar, NamedTuple, override
+
+from benchmarks.orderings import format_difference, summarize_runs
+from benchmarks.pools import (
+    DATA_FILES,
+    TUNING_CHAIN_COUNT,
+    TUNING_INDICES,
+    PooledQuestion,
+    read_questions,
+    restore_pool,
+    save_pool,
+)
+from entro_graph import create_reasoning_graph
+from entro_graph.evaluation.datasets import read_dataset
+from entro_graph.evaluation.runner import evaluate_strategies
+from entro_graph.reasoning.strategies import Decision, Strategy, register_strategy
+from entro_graph.reasoning.tree import Step, Tree, get_branch
+from entro_graph.settings import ReasoningSettings
+
+DATASETS = ("gsm8k", "csqa")
+FORKED_CHAIN_COUNT = 4
+
+
+@register_strategy
+class StoredForks(Strategy):
+    """Regrows the stored chains, and expands them at steps that were selected after they had finished."""
+
+    name = "stored_forks"
+    fork_points: ClassVar[set[tuple[int | None, str | None]]] = set()  # the question's seed, and a step id
+
+    @override
+    def count_initial_chains(self, settings: ReasoningSettings) -> int:
+        return FORKED_CHAIN_COUNT
+
+    @override
+    def decide_action(self, step: Step, tree: Tree, settings: ReasoningSettings) -> Decision | None:
+        return Decision("expand", "expand") if (settings.seed, step["id"]) in self.fork_points else None
+
+
+class Vote(NamedTuple):
+    chain_count: int
+    fork_count: int
+
+
+VOTES = [Vote(2, 0), Vote(3, 0), Vote(2, 2), Vote(4, 0), Vote(3, 3), Vote(5, 0), Vote(6, 0), Vote(4, 4), Vote(7, 0)]
+
+
+def read_independent_chains(dataset: str, data_directory: Path) -> list[PooledQuestion]:
+    """Return the stored chains, and register their fork points."""
+    questions = read_questions(
+        dataset, data_directory, TUNING_INDICES, strategy="self_consistency", max_chains=TUNING_CHAIN_COUNT
+    )
+    for question in questions:
+        for chain in question.chains[:FORKED_CHAIN_COUNT]:
+            steps = (step for step in chain if step["phase"] == "reasoning")
+            least_likely = min(steps, key=lambda step: step["mean_logprob"])
+            StoredForks.fork_points.add((question.settings.seed, least_likely["parent_id"]))
+    return questions
+
+
+def decode_forks(dataset: str, data_directory: Path, work_directory: Path) -> None:
+    read_independent_chains(dataset, data_directory)
+    restore_pool(dataset, directory := work_directory / dataset)
+    examples, graph = read_dataset(data_directory / DATA_FILES[dataset]), create_reasoning_graph()
+    try:
+        evaluate_strategies(graph, examples, [StoredForks.name], directory, limit=len(TUNING_INDICES), concurrency=7)
+    finally:
+        save_pool(dataset, directory)
+
+
+def find_forks(question: PooledQuestion, forked: PooledQuestion) -> list[list[Step]]:
+    """Return each forked chain's fork. One before the first step is another independent chain."""
+    forks = {get_branch(chain[0]): chain for chain in forked.chains if "." in get_branch(chain[-1])}
+    return [forks.get(str(index), chain) for index, chain in enumerate(question.chains[FORKED_CHAIN_COUNT:])]
+
+
+def grade_chains(question: PooledQuestion, chains: list[list[Step]]) -> dict[str, Any]:
+    tree = Tree({step["id"]: step for chain in chains for step in chain}, question.tree.budget)
+    return question.grade_tree(tree, question.settings)
+
+
+def grade_votes(question: PooledQuestion, forks: list[list[Step]], vote: Vote) -> list[dict[str, Any]]:
+    """Return a record for each selection of chains."""
+    indices = range(FORKED_CHAIN_COUNT if vote.fork_count else TUNING_CHAIN_COUNT)
+    return [
+        grade_chains(question, [*(question.chains[i] for i in chosen), *(forks[i] for i in chosen[: vote.fork_count])])
+        for chosen in combinations(indices, vote.chain_count)
+    ]
+
+
+def print_repetition_rates(pairs: list[tuple[PooledQuestion, list[list[Step]]]]) -> None:
+    rates = [
+        (
+            fork[-1]["answer"] == answer,
+            fmean(other[-1]["answer"] == answer for other in question.chains if other != chain),
+        )
+        for question, forks in pairs
+        for chain, fork in zip(question.chains, forks, strict=False)
+        if fork[0] == chain[0] and (answer := chain[-1]["answer"]) and not grade_chains(question, [chain])["is_correct"]
+    ]
+    fork_rate, independent_rate = map(fmean, zip(*rates, strict=True))
+    print(f"Of {len(rates)} wrong answers, a fork repeats {fork_rate:.0%} and another chain {independent_rate:.0%}.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data-directory", type=Path, required=True)
+    parser.add_argument("--decode", choices=DATASETS, help="add this data set's forks to its pool, with the model")
+    parser.add_argument("--work-directory", type=Path, default=Path("results"))
+    arguments = parser.parse_args()
+    if arguments.decode:
+        decode_forks(arguments.decode, arguments.data_directory, arguments.work_directory)
+        return
+    pairs = [
+        (question, find_forks(question, forked))
+        for dataset in DATASETS
+        for question, forked in zip(
+            read_independent_chains(dataset, arguments.data_directory),
+            read_questions(dataset, arguments.data_directory, TUNING_INDICES, strategy=StoredForks.name),
+            strict=True,
+        )
+    ]
+    print_repetition_rates(pairs)
+    runs = {f"{vote.chain_count} + {vote.fork_count}": [grade_votes(*pair, vote) for pair in pairs] for vote in VOTES}
+    print("| chains + forks | accuracy, % | against 3 + 0 | against 6 + 0 | tokens |\n|---|---|---|---|---|")
+    for name, metrics in summarize_runs(runs).items():
+        differences = " | ".join(format_difference(metrics["differences"].get(other)) for other in ("3 + 0", "6 + 0"))
+        print(f"| {name} | {100 * metrics['accuracy']['mean']:.1f} | {differences} | {metrics['tokens']:.0f} |")
+
+
+if __name__ == "__main__":
+    main()
