@@ -7,9 +7,9 @@ import argparse
 from itertools import combinations
 from pathlib import Path
 from statistics import fmean
-from typing import Any, ClassVar, NamedTuple, override
+from typing import Any, ClassVar, override
 
-from benchmarks.orderings import format_difference, summarize_runs
+from benchmarks.orderings import Runs, format_difference, summarize_runs
 from benchmarks.pools import (
     DATA_FILES,
     TUNING_CHAIN_COUNT,
@@ -28,6 +28,7 @@ from entro_graph.settings import ReasoningSettings
 
 DATASETS = ("gsm8k", "csqa")
 FORKED_CHAIN_COUNT = 4
+COMPARED_COUNTS = {2: 4, 3: 5, 4: 7}  # chains with a fork each, and the independent chains that cost about as much
 
 
 @register_strategy
@@ -44,14 +45,6 @@ class StoredForks(Strategy):
     @override
     def decide_action(self, step: Step, tree: Tree, settings: ReasoningSettings) -> Decision | None:
         return Decision("expand", "expand") if (settings.seed, step["id"]) in self.fork_points else None
-
-
-class Vote(NamedTuple):
-    chain_count: int
-    fork_count: int
-
-
-VOTES = [Vote(2, 0), Vote(3, 0), Vote(2, 2), Vote(4, 0), Vote(3, 3), Vote(5, 0), Vote(6, 0), Vote(4, 4), Vote(7, 0)]
 
 
 def read_independent_chains(dataset: str, data_directory: Path) -> list[PooledQuestion]:
@@ -88,26 +81,26 @@ def grade_chains(question: PooledQuestion, chains: list[list[Step]]) -> dict[str
     return question.grade_tree(tree, question.settings)
 
 
-def grade_votes(question: PooledQuestion, forks: list[list[Step]], vote: Vote) -> list[dict[str, Any]]:
-    """Return a record for each selection of chains."""
-    indices = range(FORKED_CHAIN_COUNT if vote.fork_count else TUNING_CHAIN_COUNT)
+def grade_selections(question: PooledQuestion, groups: list[list[list[Step]]], count: int) -> list[dict[str, Any]]:
+    """Return a record for each vote among the chains of `count` groups."""
     return [
-        grade_chains(question, [*(question.chains[i] for i in chosen), *(forks[i] for i in chosen[: vote.fork_count])])
-        for chosen in combinations(indices, vote.chain_count)
+        grade_chains(question, [chain for group in selection for chain in group])
+        for selection in combinations(groups, count)
     ]
 
 
 def print_repetition_rates(pairs: list[tuple[PooledQuestion, list[list[Step]]]]) -> None:
-    rates = [
-        (
-            fork[-1]["answer"] == answer,
-            fmean(other[-1]["answer"] == answer for other in question.chains if other != chain),
-        )
-        for question, forks in pairs
-        for chain, fork in zip(question.chains, forks, strict=False)
-        if fork[0] == chain[0] and (answer := chain[-1]["answer"]) and not grade_chains(question, [chain])["is_correct"]
-    ]
+    fork_count, rates = 0, []
+    for question, forks in pairs:
+        for chain, fork in zip(question.chains, forks, strict=False):
+            if fork[0]["id"] != chain[0]["id"]:
+                continue
+            fork_count += 1
+            if (answer := chain[-1]["answer"]) and not grade_chains(question, [chain])["is_correct"]:
+                others = (other[-1]["answer"] for other in question.chains if other is not chain)
+                rates.append((fork[-1]["answer"] == answer, fmean(other == answer for other in others)))
     fork_rate, independent_rate = map(fmean, zip(*rates, strict=True))
+    print(f"{fork_count} of {len(pairs) * FORKED_CHAIN_COUNT} forks share a step with their chain.")
     print(f"Of {len(rates)} wrong answers, a fork repeats {fork_rate:.0%} and another chain {independent_rate:.0%}.")
 
 
@@ -130,11 +123,20 @@ def main() -> None:
         )
     ]
     print_repetition_rates(pairs)
-    runs = {f"{vote.chain_count} + {vote.fork_count}": [grade_votes(*pair, vote) for pair in pairs] for vote in VOTES}
-    print("| chains + forks | accuracy, % | against 3 + 0 | against 6 + 0 | tokens |\n|---|---|---|---|---|")
-    for name, metrics in summarize_runs(runs).items():
-        differences = " | ".join(format_difference(metrics["differences"].get(other)) for other in ("3 + 0", "6 + 0"))
-        print(f"| {name} | {100 * metrics['accuracy']['mean']:.1f} | {differences} | {metrics['tokens']:.0f} |")
+    print("| chains + forks | tokens | independent chains | tokens | accuracy, points |\n|---|---|---|---|---|")
+    for count, independent_count in COMPARED_COUNTS.items():
+        runs: dict[str, Runs] = {"forked": [], "independent": []}
+        for question, forks in pairs:
+            groups = [[chain, fork] for chain, fork in zip(question.chains, forks, strict=False)]
+            runs["forked"].append(grade_selections(question, groups, count))
+            runs["independent"].append(
+                grade_selections(question, [[chain] for chain in question.chains], independent_count)
+            )
+        forked, independent = summarize_runs(runs).values()
+        print(
+            f"| {count} + {count} | {forked['tokens']:.0f} | {independent_count} | {independent['tokens']:.0f} "
+            f"| {format_difference(forked['differences']['independent'])} |"
+        )
 
 
 if __name__ == "__main__":
