@@ -53,7 +53,7 @@ def wrap_model(model: Any, tokenizer: Any, options: LoadOptions) -> LoadedModel:
     if model.get_output_embeddings() is None:
         raise ModelLoadError(f"{name!r} has no causal language model head. Load it with AutoModelForCausalLM.")
     loaded = _assemble_model(name, copy_module_tree(model), tokenizer, options, model.dtype)
-    return replace(loaded, weights_digest=compute_weights_digest(model))
+    return replace(loaded, weights_digest=compute_weights_digest(model), is_caller_object=True)
 
 
 def load_checkpoint(
@@ -61,7 +61,8 @@ def load_checkpoint(
 ) -> LoadedModel:
     device = _resolve_device(options.device)
     config, tokenizer = checkpoint.load_config(), checkpoint.load_tokenizer()
-    is_packable = config is not None and has_pageable_config(config) and not hasattr(config, "quantization_config")
+    is_plain = config is not None and not hasattr(config, "quantization_config")  # neither an adapter nor quantized
+    is_packable = is_plain and has_pageable_config(config)
     if device.type == "cpu" and is_packable and options.backend != "reference":
         loaded = _CpuLoader(checkpoint, tokenizer, options).load_model(check_parity)
         if loaded is not None:
@@ -70,7 +71,7 @@ def load_checkpoint(
         raise ModelLoadError("quantization='int8' needs an x86 CPU and the paged back end. Use 'auto' or 'none'.")
     dtype = _resolve_dtype(options.dtype, device)
     model = checkpoint.load_weights(dtype, device)
-    weights_digest = compute_weights_digest(model)
+    weights_digest = _read_weights_digest(checkpoint) if is_plain else compute_weights_digest(model)
     if device.type == "cuda" and is_packable and options.backend != "reference" and model.is_backend_compatible():
         fuse_projections(model)
     loaded = _assemble_model(checkpoint.name, model, tokenizer, options, model.dtype)
@@ -78,7 +79,7 @@ def load_checkpoint(
 
 
 def _read_weights_digest(checkpoint: Checkpoint) -> str:
-    """The digest is cached, since a load from the int8 cache reads few of the original weights."""
+    """Hash the downloaded weights in their stored dtype, once: a load from the int8 cache reads few of them."""
     digest: str = read_or_compute_json(
         get_cache_path("digest", checkpoint.get_fingerprint()),
         lambda: compute_weights_digest(checkpoint.load_weights("auto", torch.device("cpu"))),

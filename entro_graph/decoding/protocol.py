@@ -95,6 +95,7 @@ class LoadedModel:
     backend: str = "paged"
     has_raw_logits: bool = True
     weights_digest: str | None = None  # unknown for a server
+    is_caller_object: bool = False
 
     def get_identity(self) -> dict[str, str | None]:
         """Return what must be equal for stored outputs to hold for this model."""

@@ -6,6 +6,7 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
+from entro_graph.decoding.protocol import LoadedModel
 from entro_graph.errors import InputError, StateError
 from entro_graph.graph.compiled import ReasoningGraph
 from entro_graph.reasoning.tree import derive_seed
@@ -35,9 +36,9 @@ def open_manifest(
 
     The results of each of `earlier_sources` also hold for `source`.
     """
-    settings, identity = graph.preparer.settings, {**graph.preparer.model.get_identity(), **source}
-    original = _read_manifest(path, result_files)
-    stored = original and _migrate_manifest(original, identity)
+    model, settings = graph.preparer.model, graph.preparer.settings
+    original, identity = _read_manifest(path, result_files), {**model.get_identity(), **source}
+    stored = original and _migrate_manifest(original, identity, model)
     pinned = _pin_settings(settings, stored)
     values = settings.model_dump(mode="json", exclude=ignored_settings) | pinned
     if stored is None:
@@ -60,10 +61,13 @@ def open_manifest(
     return pinned
 
 
-def _migrate_manifest(stored: dict[str, Any], identity: Mapping[str, Any]) -> dict[str, Any]:
+def _migrate_manifest(stored: dict[str, Any], identity: Mapping[str, Any], model: LoadedModel) -> dict[str, Any]:
     """Fill in the fields that an earlier release did not record."""
-    unknown = {name: identity[name] for name in ("weights_digest", "answer_type") if name in identity}
-    return {"default_strategy": "entroduction"} | stored | {name: stored.get(name) or unknown[name] for name in unknown}
+    defaults = {name: identity[name] for name in ("weights_digest", "answer_type") if name in identity}
+    migrated = defaults | {"default_strategy": "entroduction"} | stored
+    if migrated["weights_digest"] is None and not model.is_caller_object:  # null meant a model loaded by name
+        migrated["weights_digest"] = model.weights_digest
+    return migrated
 
 
 def _pin_settings(settings: ReasoningSettings, stored: Mapping[str, Any] | None) -> dict[str, Any]:

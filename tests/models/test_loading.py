@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from itertools import product
 
 import pytest
 import torch
@@ -96,6 +97,26 @@ def test_retrained_directory_shares_no_calibration_or_results_with_its_base(tmp_
         evaluate_strategies(
             create_reasoning_graph(retrained, settings=SETTINGS), examples, ["cot"], tmp_path / "results"
         )
+
+
+def test_checkpoint_has_one_digest_in_every_dtype_and_backend(tiny_directory):
+    options = product(("float32", "bfloat16"), ("auto", "reference"))
+    digests = {load_model(tiny_directory, dtype=dtype, backend=backend).weights_digest for dtype, backend in options}
+    assert digests == {load_model((create_tiny_model(), get_tokenizer())).weights_digest}
+
+
+def test_manifest_with_a_null_digest_resumes_only_by_name(tiny_directory, tmp_path):
+    def evaluate_model(model):
+        evaluate_strategies(create_reasoning_graph(model, settings=SETTINGS), [Example("Sum?", "1")], ["cot"], tmp_path)
+
+    model, manifest_file = load_model(tiny_directory, dtype="float32"), tmp_path / "manifest.json"
+    evaluate_model(model)
+    manifest = json.loads(manifest_file.read_text())
+    manifest_file.write_text(json.dumps(manifest | {"weights_digest": None}))
+    with pytest.raises(InputError, match="another weights_digest"):
+        evaluate_model((AutoModelForCausalLM.from_pretrained(tiny_directory), get_tokenizer()))
+    evaluate_model(model)
+    assert json.loads(manifest_file.read_text()) == manifest
 
 
 @pytest.mark.parametrize(
