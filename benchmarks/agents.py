@@ -56,6 +56,8 @@ SECTIONS = {
     "agent": (run_agent, 1),
     "tool calls, one chain": (partial(call_tool, strategy="cot"), len(TOOL_CASES)),
     "tool calls, vote": (call_tool, len(TOOL_CASES)),
+    "tool calls, high effort": (partial(call_tool, effort="high"), len(TOOL_CASES)),
+    "tool calls, entroduction": (partial(call_tool, strategy="entroduction"), len(TOOL_CASES)),
     "structured output": (extract_structure, len(STRUCTURED_CASES)),
 }
 
@@ -66,7 +68,7 @@ def main() -> None:
     file = JsonLinesFile(parser.parse_args().results_file)
     finished = {(record["section"], record["index"]) for record in file.read_records()}
     tasks = [(name, index) for name, (_, count) in SECTIONS.items() for index in range(count)]
-    chat = ChatEntro(settings={"seed": 0})
+    chat = ChatEntro(settings={"seed": 0, "prompt_date": "2027-01-08"})
 
     def run_task(task: tuple[str, int]) -> None:
         file.append_record({"section": task[0], "index": task[1], **SECTIONS[task[0]][0](chat, task[1])})

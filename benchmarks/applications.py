@@ -39,7 +39,7 @@ def main() -> None:
         file.seek(0)
         results = {result["index"]: result for result in map(json.loads, file)}
         if indices := [index for index in range(len(cases)) if index not in results]:
-            graph = create_reasoning_graph(arguments.model, settings={"seed": 1})
+            graph = create_reasoning_graph(arguments.model, settings={"seed": 1, "prompt_date": "2027-01-08"})
             inputs = [
                 {key: cases[index].get(key) for key in ("question", "documents", "choices")}
                 | {"messages": cases[index].get("messages", [])}

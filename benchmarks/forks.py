@@ -28,7 +28,7 @@ from entro_graph.settings import ReasoningSettings
 
 DATASETS = ("gsm8k", "csqa")
 FORKED_CHAIN_COUNT = 4
-COMPARED_COUNTS = {2: 4, 3: 5, 4: 7}  # chains with a fork each, and the independent chains that cost about as much
+COMPARED_COUNTS = {2: 3, 3: 5, 4: 6}  # chains with a fork each, and the independent chains that cost about as much
 
 
 @register_strategy
@@ -54,9 +54,10 @@ def read_independent_chains(dataset: str, data_directory: Path) -> list[PooledQu
     )
     for question in questions:
         for chain in question.chains[:FORKED_CHAIN_COUNT]:
-            steps = (step for step in chain if step["phase"] == "reasoning")
-            least_likely = min(steps, key=lambda step: step["mean_logprob"])
-            StoredForks.fork_points.add((question.settings.seed, least_likely["parent_id"]))
+            # A fork before the first step would be an independent chain.
+            if steps := [step for step in chain[1:] if step["phase"] == "reasoning"]:
+                least_likely = min(steps, key=lambda step: step["mean_logprob"])
+                StoredForks.fork_points.add((question.settings.seed, least_likely["parent_id"]))
     return questions
 
 
@@ -71,7 +72,7 @@ def decode_forks(dataset: str, data_directory: Path, work_directory: Path) -> No
 
 
 def find_forks(question: PooledQuestion, forked: PooledQuestion) -> list[list[Step]]:
-    """Return each forked chain's fork. One before the first step is another independent chain."""
+    """Return each forked chain's fork. A chain of one step has none, and gets another independent chain."""
     forks = {get_branch(chain[0]): chain for chain in forked.chains if "." in get_branch(chain[-1])}
     return [forks.get(str(index), chain) for index, chain in enumerate(question.chains[FORKED_CHAIN_COUNT:])]
 
@@ -100,6 +101,7 @@ def print_repetition_rates(pairs: list[tuple[PooledQuestion, list[list[Step]]]])
                 others = (other[-1]["answer"] for other in question.chains if other is not chain)
                 rates.append((fork[-1]["answer"] == answer, fmean(other == answer for other in others)))
     fork_rate, independent_rate = map(fmean, zip(*rates, strict=True))
+    assert fork_count == len(StoredForks.fork_points), "The planner refused an expand."
     print(f"{fork_count} of {len(pairs) * FORKED_CHAIN_COUNT} forks share a step with their chain.")
     print(f"Of {len(rates)} wrong answers, a fork repeats {fork_rate:.0%} and another chain {independent_rate:.0%}.")
 
